@@ -1,0 +1,96 @@
+//! Failures, sorted by what the caller can do about them.
+
+use std::error::Error as _;
+
+use arrow::error::ArrowError;
+use arrow_flight::error::FlightError;
+use tonic::{Code, Status};
+use volley_net::root_cause;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No session could be opened.
+    #[error("cannot connect to {url}: {cause}")]
+    Connect { url: String, cause: String },
+    /// The statement itself is at fault, so it would fail again.
+    #[error("{0}")]
+    Statement(String),
+    /// The cluster cannot do the work now, or the connection broke. A retry may succeed.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The server failed in any other way, or its answer was not valid Flight SQL.
+    #[error("{0}")]
+    Protocol(String),
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        // A status from the server has no source. One that has was made on this side from a
+        // transport error, and its code (often Unknown) says little.
+        if let Some(source) = status.source() {
+            let cause = root_cause(source);
+            return Self::Unavailable(format!("lost the connection to the server: {cause}"));
+        }
+        let message = match status.message() {
+            "" => status.code().description().to_owned(),
+            message => message.to_owned(),
+        };
+        match status.code() {
+            Code::InvalidArgument => Self::Statement(message),
+            Code::Unavailable => Self::Unavailable(message),
+            _ => Self::Protocol(message),
+        }
+    }
+}
+
+impl From<FlightError> for Error {
+    fn from(error: FlightError) -> Self {
+        match error {
+            FlightError::Tonic(status) => Self::from(*status),
+            other => Self::Protocol(other.to_string()),
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::Protocol(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn the_status_code_picks_the_variant_and_the_message_stays_plain() {
+        let convert = |status: Status| Error::from(FlightError::from(status));
+
+        let error = convert(Status::invalid_argument("no table t"));
+        assert!(matches!(error, Error::Statement(_)));
+        assert_eq!(error.to_string(), "no table t");
+
+        let error = convert(Status::unavailable("no executor"));
+        assert!(matches!(error, Error::Unavailable(_)));
+        assert_eq!(error.to_string(), "no executor");
+
+        let error = convert(Status::internal(""));
+        assert!(matches!(error, Error::Protocol(_)));
+        assert_eq!(error.to_string(), "Internal error");
+    }
+
+    #[test]
+    fn a_broken_connection_is_worth_a_retry() {
+        let reset = io::Error::from(io::ErrorKind::ConnectionReset);
+        let error = Error::from(Status::from_error(Box::new(reset)));
+        assert!(matches!(error, Error::Unavailable(_)));
+        assert_eq!(
+            error.to_string(),
+            "lost the connection to the server: connection reset"
+        );
+    }
+}
