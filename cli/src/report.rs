@@ -1,0 +1,57 @@
+//! Everything that goes to standard error: logs, errors and the shell's remarks.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+/// Logs at `level`, unless `RUST_LOG` says otherwise.
+pub fn start_logging(level: LevelFilter) {
+    let filter = EnvFilter::builder()
+        .with_default_directive(level.into())
+        .from_env_lossy();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        // It would report a closed standard error on standard error, and panic.
+        .log_internal_errors(false)
+        .init();
+}
+
+/// Like `eprintln!`, which panics when nobody reads any more.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub fn error(error: &anyhow::Error) {
+    remark(format!("error: {}", with_causes(error)));
+}
+
+fn with_causes(error: &anyhow::Error) -> String {
+    let mut line = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        // Many errors quote their source as well as returning it.
+        if !line.ends_with(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_cause_appears_once() {
+        let error = anyhow::anyhow!("disk full")
+            .context("cannot spill: disk full")
+            .context("the executor stopped");
+        assert_eq!(
+            with_causes(&error),
+            "the executor stopped: cannot spill: disk full"
+        );
+    }
+}

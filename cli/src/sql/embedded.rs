@@ -1,0 +1,48 @@
+//! The embedded engine: a cluster's scheduler and one executor, both in this process.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use volley_executor::{Options, default_cores, default_memory};
+use volley_net::Listener;
+use volley_scheduler::Scheduler;
+
+/// Serves for as long as `work` runs, which is given the scheduler's URL.
+pub async fn with_engine(
+    state: Option<&Path>,
+    work: impl AsyncFnOnce(String) -> Result<()>,
+) -> Result<()> {
+    // There is no authentication, so the folder's mode is what keeps other users out.
+    let folder = tempfile::Builder::new()
+        .prefix("volley-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()
+        .context("cannot create a temporary folder")?;
+    let scheduler_socket = Listener::unix(&folder.path().join("scheduler"))?;
+    let executor_socket = Listener::unix(&folder.path().join("executor"))?;
+    let url = scheduler_socket.url().to_owned();
+
+    let scheduler = Scheduler::open(state)?;
+    let options = Options {
+        schedulers: vec![url.clone()],
+        advertise: None,
+        cores: default_cores(),
+        memory: default_memory(),
+        work_dir: folder.path().to_owned(),
+    };
+    tokio::select! {
+        // A server's own error says more than the broken connection that it causes.
+        biased;
+        outcome = scheduler.serve(scheduler_socket, None) => {
+            outcome.context("the embedded scheduler failed")?;
+            bail!("the embedded scheduler stopped")
+        }
+        outcome = volley_executor::serve(options, executor_socket, None) => {
+            outcome.context("the embedded executor failed")?;
+            bail!("the embedded executor stopped")
+        }
+        outcome = work(url) => outcome,
+    }
+}

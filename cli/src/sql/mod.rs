@@ -1,0 +1,118 @@
+//! `volley sql`: runs a script or a shell, against a cluster or the embedded engine.
+
+mod embedded;
+mod output;
+mod session;
+mod shell;
+mod statements;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::server::scheduler::state_folder;
+use output::{Format, OutputClosed};
+use session::Session;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Scheduler to connect to, as grpc://HOST:PORT [default: an engine in this process]
+    #[arg(long, value_name = "URL")]
+    url: Option<String>,
+    /// Statements to run, separated by semicolons
+    // Hyphens are allowed because SQL may start with a `--` comment.
+    #[arg(
+        short,
+        long,
+        value_name = "SQL",
+        allow_hyphen_values = true,
+        conflicts_with = "file"
+    )]
+    command: Option<String>,
+    /// File of statements to run
+    #[arg(short, long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// How to print results
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+    /// Folder that keeps the embedded engine's catalog; unused with --url [default: in memory]
+    #[arg(long, value_name = "DIR", value_parser = state_folder)]
+    state: Option<PathBuf>,
+}
+
+impl Args {
+    /// The statements to run, or nothing if a person is there to type them.
+    fn script(&self) -> Result<Option<String>> {
+        let script = match (&self.command, &self.file) {
+            (Some(script), _) => script.clone(),
+            (None, Some(path)) => std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?,
+            (None, None) if io::stdin().is_terminal() => return Ok(None),
+            (None, None) => {
+                io::read_to_string(io::stdin()).context("cannot read standard input")?
+            }
+        };
+        Ok(Some(script))
+    }
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let script = args.script()?;
+    let signalled = exit_on_signal(script.is_none())?;
+    let work = async {
+        let session = |url: String| run_on_own_thread(url, script, args.format);
+        match args.url {
+            Some(url) => session(url).await,
+            None => embedded::with_engine(args.state.as_deref(), session).await,
+        }
+    };
+    tokio::select! {
+        code = signalled => Ok(code),
+        outcome = work => match outcome {
+            // A reader such as `head` has seen all that it wants.
+            Err(error) if error.is::<OutputClosed>() => Ok(ExitCode::SUCCESS),
+            outcome => outcome.map(|()| ExitCode::SUCCESS),
+        },
+    }
+}
+
+/// Catches the signals that end the process, so that the embedded engine's folder is removed.
+/// The shell keeps SIGINT for itself.
+fn exit_on_signal(in_shell: bool) -> Result<impl Future<Output = ExitCode>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        // By convention the code is 128 plus the signal's number.
+        ExitCode::from(tokio::select! {
+            _ = interrupt.recv(), if !in_shell => 130,
+            _ = terminate.recv() => 143,
+        })
+    })
+}
+
+/// Runs the script or the shell on a thread of its own: both block, on the keyboard or on a full
+/// pipe, while the caller has signals and the embedded servers to attend to.
+async fn run_on_own_thread(url: String, script: Option<String>, format: Format) -> Result<()> {
+    let runtime = Handle::current();
+    let (done, outcome) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || {
+        let _ = done.send(runtime.block_on(run_session(&url, script, format)));
+    })?;
+    outcome.await.context("the session ended unexpectedly")?
+}
+
+async fn run_session(url: &str, script: Option<String>, format: Format) -> Result<()> {
+    let session = Session::open(url, format).await?;
+    let outcome = match script {
+        Some(script) => session.run_script(&script).await,
+        None => shell::run(&session).await,
+    };
+    session.close().await;
+    outcome
+}
