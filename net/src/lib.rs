@@ -2,12 +2,14 @@
 
 pub mod health;
 mod listener;
+mod peers;
 
 use std::time::Duration;
 
 use tonic::transport::{Endpoint, Server};
 
 pub use listener::{Listener, bind_tcp};
+pub use peers::Peers;
 
 /// gRPC's own ceiling. Senders keep batches small, but one value may be of any size.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -66,6 +68,11 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
         .last()
         .unwrap_or(error)
         .to_string()
+}
+
+/// What went wrong in a call: the peer's message, or the transport's cause.
+pub fn status_cause(status: &tonic::Status) -> String {
+    std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause)
 }
 
 #[cfg(test)]
