@@ -1,0 +1,43 @@
+//! Volley's physical operators, each with its serialisation beside it.
+//!
+//! Nothing here touches the network: the shuffle operators reach stored rows through
+//! [`ShuffleSource`] and [`ShuffleSink`], which the executor implements.
+
+pub mod codec;
+pub mod ipc;
+pub mod options;
+mod pack;
+mod recursion;
+pub mod sample;
+pub mod scan;
+mod shuffle_read;
+mod shuffle_write;
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlan;
+
+pub use shuffle_read::{ReadMode, ShuffleReadExec, ShuffleSource};
+pub use shuffle_write::{Routing, ShuffleSink, ShuffleWriteExec, build_fingerprint};
+
+/// For every thread that handles plans: DataFusion recurses as deep as a query nests.
+pub const STACK_BYTES: usize = 64 << 20;
+
+pub type Plan = Arc<dyn ExecutionPlan>;
+
+/// Every operator of `plan`, parents first. Task inputs and metrics are listed in this order.
+pub fn operators(plan: &Plan) -> Vec<&Plan> {
+    let mut listed = Vec::new();
+    let mut pending = vec![plan];
+    while let Some(operator) = pending.pop() {
+        listed.push(operator);
+        pending.extend(operator.children().into_iter().rev());
+    }
+    listed
+}
+
+/// Share `index` of `count` near-equal, contiguous shares of `range`.
+pub fn share_of(range: std::ops::Range<u32>, index: usize, count: usize) -> std::ops::Range<u32> {
+    let edge = |index: usize| range.start + (range.len() * index / count) as u32;
+    edge(index)..edge(index + 1)
+}

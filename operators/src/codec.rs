@@ -1,0 +1,139 @@
+//! A stage's operators as bytes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::{internal_datafusion_err, internal_err};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_plan::proto::ExtensionPlanFromProto;
+use datafusion::prelude::SessionConfig;
+use datafusion_proto::physical_plan::{
+    DefaultPhysicalProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
+    PhysicalPlanNodeExt, PhysicalProtoConverterExtension, to_proto,
+};
+use datafusion_proto::protobuf::physical_expr_node::ExprType;
+use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
+use datafusion_proto::protobuf::{
+    self, PhysicalExprNode, PhysicalExtensionExprNode, PhysicalExtensionNode, PhysicalPlanNode,
+};
+use prost::Message;
+
+use crate::recursion::RecursionCodec;
+use crate::{Plan, ShuffleReadExec, ShuffleWriteExec};
+
+/// Lets [`decode`] rebuild Volley's operators in contexts made from `config`.
+pub fn register_operators(config: &mut SessionConfig) -> Result<()> {
+    config.update_extension(ShuffleReadExec::register_proto)?;
+    config.update_extension(ShuffleWriteExec::register_proto)
+}
+
+pub fn encode(plan: &Plan) -> Result<Bytes> {
+    let node = Converter.execution_plan_to_proto(plan, &RecursionCodec)?;
+    Ok(node.encode_to_vec().into())
+}
+
+pub fn decode(bytes: &[u8], context: &TaskContext) -> Result<Plan> {
+    let context = PhysicalPlanDecodeContext::new(context, &RecursionCodec);
+    Converter.proto_to_execution_plan(&decode_message(bytes)?, &context)
+}
+
+pub(crate) fn decode_message<M: Message + Default>(bytes: &[u8]) -> Result<M> {
+    M::decode(bytes).map_err(|error| internal_datafusion_err!("undecodable plan: {error}"))
+}
+
+pub(crate) fn decode_schema(schema: &protobuf::Schema) -> Result<SchemaRef> {
+    Ok(Arc::new(Schema::try_from(schema)?))
+}
+
+/// The payload and inputs of one of Volley's operators.
+pub(crate) fn extension<M: Message + Default>(
+    node: &PhysicalPlanNode,
+) -> Result<(M, &[PhysicalPlanNode])> {
+    match &node.physical_plan_type {
+        Some(PhysicalPlanType::Extension(node)) => Ok((decode_message(&node.node)?, &node.inputs)),
+        _ => internal_err!("not one of Volley's operators"),
+    }
+}
+
+/// Differs from DataFusion's conversion in two ways. A scalar subquery whose value is known
+/// becomes that value. And each node is sealed as bytes inside its parent, because protobuf
+/// refuses messages nested 100 deep, which is a plan of some 40 operators.
+struct Converter;
+
+const SEALED: &str = "volley.sealed";
+
+impl PhysicalProtoConverterExtension for Converter {
+    fn execution_plan_to_proto(
+        &self,
+        plan: &Plan,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalPlanNode> {
+        let node =
+            PhysicalPlanNode::try_from_physical_plan_with_converter(Arc::clone(plan), codec, self)?;
+        Ok(PhysicalPlanNode {
+            physical_plan_type: Some(PhysicalPlanType::Extension(PhysicalExtensionNode {
+                node: node.encode_to_vec(),
+                inputs: Vec::new(),
+                plan_name: Some(SEALED.to_owned()),
+            })),
+        })
+    }
+
+    fn proto_to_execution_plan(
+        &self,
+        node: &PhysicalPlanNode,
+        context: &PhysicalPlanDecodeContext<'_>,
+    ) -> Result<Plan> {
+        match &node.physical_plan_type {
+            Some(PhysicalPlanType::Extension(sealed))
+                if sealed.plan_name.as_deref() == Some(SEALED) =>
+            {
+                self.default_proto_to_execution_plan(&decode_message(&sealed.node)?, context)
+            }
+            _ => self.default_proto_to_execution_plan(node, context),
+        }
+    }
+
+    fn physical_expr_to_proto(
+        &self,
+        expr: &Arc<dyn PhysicalExpr>,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        if let Some(subquery) = expr.downcast_ref::<ScalarSubqueryExpr>()
+            && let Some(value) = subquery.results().get(subquery.index())
+        {
+            return DefaultPhysicalProtoConverter {}.physical_expr_to_proto(&lit(value), codec);
+        }
+        let node = to_proto::serialize_physical_expr_with_converter(expr, codec, self)?;
+        if expr.children().is_empty() {
+            return Ok(node);
+        }
+        Ok(PhysicalExprNode {
+            expr_type: Some(ExprType::Extension(PhysicalExtensionExprNode {
+                expr: node.encode_to_vec(),
+                expr_name: Some(SEALED.to_owned()),
+                ..Default::default()
+            })),
+            ..Default::default()
+        })
+    }
+
+    fn proto_to_physical_expr(
+        &self,
+        node: &PhysicalExprNode,
+        schema: &Schema,
+        context: &PhysicalPlanDecodeContext<'_>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        match &node.expr_type {
+            Some(ExprType::Extension(sealed)) if sealed.expr_name.as_deref() == Some(SEALED) => {
+                self.default_proto_to_physical_expr(&decode_message(&sealed.expr)?, schema, context)
+            }
+            _ => self.default_proto_to_physical_expr(node, schema, context),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The leaf through which a stage reads an earlier stage's output.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Statistics, internal_datafusion_err, internal_err};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::proto::{
+    ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
+};
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_proto::protobuf::{self, PhysicalPlanNode};
+use futures::TryStreamExt;
+use prost::Message;
+use volley_proto::StageId;
+
+use crate::Plan;
+use crate::codec::{decode_schema, extension};
+
+/// Which of the earlier stage's rows a task reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
+pub enum ReadMode {
+    /// All of them, in one partition.
+    All = 0,
+    /// All of them, in one partition, in the order of tasks and then of buckets.
+    InOrder = 1,
+    /// A range of buckets from every task.
+    Buckets = 2,
+    /// Every bucket of some tasks.
+    Tasks = 3,
+}
+
+impl ReadMode {
+    /// Whether the rows are shared out among tasks and partitions, each getting different ones.
+    pub fn divides(self) -> bool {
+        matches!(self, Self::Buckets | Self::Tasks)
+    }
+}
+
+/// One task's share of an earlier stage's output.
+pub trait ShuffleSource: fmt::Debug + Send + Sync {
+    /// Fetches nothing until it is polled. A partition may be opened more than once.
+    fn open(&self, partition: usize, schema: SchemaRef) -> SendableRecordBatchStream;
+}
+
+#[derive(Debug, Clone)]
+pub struct ShuffleReadExec {
+    stage: StageId,
+    mode: ReadMode,
+    properties: Arc<PlanProperties>,
+    /// What the planner knows of the rows; it does not travel.
+    statistics: Arc<Statistics>,
+    /// Set on the executor.
+    source: Option<Arc<dyn ShuffleSource>>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl ShuffleReadExec {
+    pub fn new(
+        stage: StageId,
+        mode: ReadMode,
+        schema: SchemaRef,
+        partitioning: Partitioning,
+    ) -> Self {
+        let statistics = Arc::new(Statistics::new_unknown(&schema));
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            partitioning,
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self {
+            stage,
+            mode,
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            statistics,
+            source: None,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    pub fn with_statistics(self, statistics: Arc<Statistics>) -> Self {
+        Self { statistics, ..self }
+    }
+
+    /// The reader of one task, with `partitions` partitions.
+    pub fn bind(&self, source: Arc<dyn ShuffleSource>, partitions: usize) -> Self {
+        let partitioning = Partitioning::UnknownPartitioning(partitions);
+        Self {
+            source: Some(source),
+            ..Self::new(self.stage, self.mode, self.schema(), partitioning)
+        }
+    }
+
+    pub fn stage(&self) -> StageId {
+        self.stage
+    }
+
+    pub fn mode(&self) -> ReadMode {
+        self.mode
+    }
+}
+
+impl DisplayAs for ShuffleReadExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let share = match self.mode {
+            ReadMode::All => "all rows",
+            ReadMode::InOrder => "all rows in order",
+            ReadMode::Buckets => "by bucket",
+            ReadMode::Tasks => "by task",
+        };
+        write!(f, "ShuffleReadExec: stage {}, {share}", self.stage)
+    }
+}
+
+impl ExecutionPlan for ShuffleReadExec {
+    fn name(&self) -> &str {
+        "ShuffleReadExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let Some(source) = &self.source else {
+            return internal_err!("the read of stage {} belongs to no task", self.stage);
+        };
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let batches = source
+            .open(partition, self.schema())
+            .inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
+        let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
+        Ok(make_cooperative(Box::pin(batches)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        Ok(Arc::clone(&self.statistics))
+    }
+
+    fn try_to_proto(&self, ctx: &ExecutionPlanEncodeCtx<'_>) -> Result<Option<PhysicalPlanNode>> {
+        let Self {
+            stage,
+            mode,
+            properties,
+            statistics: _,
+            source: _,
+            metrics: _,
+        } = self;
+        let node = Node {
+            stage: *stage,
+            mode: *mode as i32,
+            schema: self.schema().as_ref().try_into()?,
+            partitions: properties.partitioning.partition_count() as u32,
+        };
+        ctx.extension_node::<Self>(node.encode_to_vec(), Vec::new())
+            .map(Some)
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Node {
+    #[prost(uint32, tag = 1)]
+    stage: StageId,
+    #[prost(int32, tag = 2)]
+    mode: i32,
+    #[prost(message, required, tag = 3)]
+    schema: protobuf::Schema,
+    #[prost(uint32, tag = 4)]
+    partitions: u32,
+}
+
+impl ExtensionPlanFromProto for ShuffleReadExec {
+    const NAME: &'static str = "volley.shuffle_read";
+
+    fn try_from_proto(node: &PhysicalPlanNode, _: &ExecutionPlanDecodeCtx<'_>) -> Result<Plan> {
+        let (
+            Node {
+                stage,
+                mode,
+                schema,
+                partitions,
+            },
+            _,
+        ) = extension(node)?;
+        let mode = ReadMode::try_from(mode).map_err(|error| internal_datafusion_err!("{error}"))?;
+        let partitioning = Partitioning::UnknownPartitioning(partitions as usize);
+        let schema = decode_schema(&schema)?;
+        Ok(Arc::new(Self::new(stage, mode, schema, partitioning)))
+    }
+}
