@@ -1,0 +1,29 @@
+//! From SQL to stages.
+//!
+//! ```text
+//! logical plan ──query──▶ physical plan with no exchanges ──place──▶ fragments ──cut──▶ stages
+//!                                                            ▲                           │
+//!                                                            └────── measured sizes ─────┘
+//! ```
+//!
+//! Placement waits for the stages below an operator before it decides how that operator runs. It
+//! does so through [`Runner`], and so needs no socket or clock of its own.
+
+mod cut;
+mod estimate;
+mod explain;
+mod output;
+pub mod parameters;
+mod parse;
+mod place;
+mod query;
+mod repeatable;
+mod settings;
+mod stage;
+mod tasks;
+
+pub use explain::explain;
+pub use output::client_schema;
+pub use parse::parse;
+pub use query::{Query, base_state, plan_about_cluster};
+pub use stage::{Capacity, Finished, Input, Runner, Stage};

@@ -1,0 +1,301 @@
+//! Cutting a fragment off as a stage, running it, and reading what it stored.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Statistics, internal_datafusion_err};
+use datafusion::error::Result;
+use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalExpr, RangePartitioning};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
+use datafusion::physical_optimizer::limit_pushdown::LimitPushdown;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
+use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
+use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
+use parking_lot::Mutex;
+use volley_operators::options::is_for_datafusion;
+use volley_operators::{
+    Plan, ReadMode, Routing, ShuffleReadExec, ShuffleWriteExec, codec, operators, scan,
+};
+use volley_proto::{StageId, StagePlan};
+
+use crate::place::{Fragment, Spread};
+use crate::repeatable::is_repeatable;
+use crate::settings::{MAX_BUCKETS, Settings};
+use crate::tasks::{self, Leaf};
+use crate::{Capacity, Finished, Input, Query, Runner, Stage, estimate};
+
+/// The partition count of every divided plan, until an executor puts in its number of cores.
+pub const MANY: usize = 2;
+
+/// A task's result up to this size comes back in its report, which saves a fetch.
+const INLINE_RESULT_BYTES: u64 = 256 << 10;
+const TARGET_BUCKET_BYTES: u64 = 16 << 20;
+/// Enough for tasks to be evened out from the measured sizes.
+const MIN_BUCKETS_PER_CORE: usize = 4;
+
+/// Why a stage's rows are stored, which decides how they are routed.
+#[derive(Debug, Clone)]
+pub enum Exchange {
+    Hash(Vec<Arc<dyn PhysicalExpr>>, usize),
+    /// The bounds, and the number of ranges that was asked for.
+    Range(RangePartitioning, usize),
+    /// Stays where it is while its keys are sampled for a range exchange.
+    Sample(LexOrdering),
+    Broadcast,
+    /// For one task to read.
+    Gather,
+    /// For each later task to take a part of.
+    Share,
+    /// A subquery's value, for the planner.
+    Scalar,
+    Result,
+}
+
+impl Exchange {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Hash(..) => "hash",
+            Self::Range(..) => "range",
+            Self::Sample(_) => "sample",
+            Self::Broadcast => "broadcast",
+            Self::Gather => "gather",
+            Self::Share => "share",
+            Self::Scalar => "scalar",
+            Self::Result => "result",
+        }
+    }
+
+    fn routing(&self) -> Routing {
+        match self {
+            Self::Hash(keys, buckets) => Routing::Hash(keys.clone(), *buckets),
+            Self::Range(ranges, _) => Routing::Range(ranges.clone()),
+            Self::Sample(ordering) => Routing::Sample(ordering.clone()),
+            _ => Routing::Keep,
+        }
+    }
+}
+
+/// A stage before it is encoded.
+pub struct Draft {
+    id: StageId,
+    plan: Plan,
+    wide: bool,
+    tasks: Vec<Vec<Input>>,
+    inline_bytes: Option<u64>,
+}
+
+impl Draft {
+    pub fn encode(self, query: &Query) -> Result<Stage> {
+        // Each task brings its own files.
+        let without_files = self.plan.transform_up(|operator| {
+            Ok(match scan::file_scan(&operator) {
+                Some(scan) => {
+                    let groups = vec![Default::default(); scan.file_groups.len()];
+                    Transformed::yes(scan::narrowed(scan, groups))
+                }
+                None => Transformed::no(operator),
+            })
+        })?;
+        let mut options = query.options.clone();
+        options.retain(|name, _| is_for_datafusion(name));
+        Ok(Stage {
+            id: self.id,
+            plan: StagePlan {
+                operators: codec::encode(&without_files.data)?,
+                options,
+                wide: self.wide,
+                inline_bytes: self.inline_bytes,
+            },
+            tasks: self.tasks,
+            repeatable: is_repeatable(&without_files.data)?,
+        })
+    }
+}
+
+/// A stage that has run or, for `EXPLAIN`, what it is expected to store.
+pub struct Stored {
+    pub stage: StageId,
+    pub exchange: Exchange,
+    pub plan: Plan,
+    pub tasks: u32,
+    pub bytes: u64,
+    /// Summed over the tasks; empty unless the rows are routed by key.
+    pub bucket_bytes: Vec<u64>,
+    pub finished: Option<Finished>,
+    schema: SchemaRef,
+    statistics: Arc<Statistics>,
+}
+
+impl Stored {
+    pub fn read(&self, mode: ReadMode) -> Fragment {
+        let (spread, partitioning) = match (mode, &self.exchange) {
+            (ReadMode::All | ReadMode::InOrder, _) => {
+                (Spread::One, Partitioning::UnknownPartitioning(1))
+            }
+            // DataFusion follows these keys through the operators above.
+            (ReadMode::Buckets, Exchange::Hash(keys, buckets)) => (
+                Spread::Hashed(*buckets),
+                Partitioning::Hash(keys.clone(), MANY),
+            ),
+            _ => (Spread::Any, Partitioning::UnknownPartitioning(MANY)),
+        };
+        let reader = ShuffleReadExec::new(self.stage, mode, Arc::clone(&self.schema), partitioning);
+        Fragment {
+            plan: Arc::new(reader.with_statistics(Arc::clone(&self.statistics))),
+            spread,
+        }
+    }
+}
+
+/// The stages of one query so far.
+pub struct Cutter<'a> {
+    pub query: &'a Query,
+    pub settings: Settings,
+    /// Whether the query is so small that it runs as one task.
+    pub small: bool,
+    pub stored: Mutex<BTreeMap<StageId, Arc<Stored>>>,
+    /// Materialised `WITH` bodies, by DataFusion's id for them.
+    pub materialised: Mutex<HashMap<u64, Arc<Stored>>>,
+    runner: &'a dyn Runner,
+    /// Whether stages run; if not, estimates stand in for their sizes.
+    execute: bool,
+    last_id: AtomicU32,
+}
+
+impl<'a> Cutter<'a> {
+    pub fn new(query: &'a Query, runner: &'a dyn Runner, execute: bool) -> Self {
+        let extensions = &query.state.config_options().extensions;
+        let settings = extensions.get::<Settings>().cloned().unwrap_or_default();
+        let operators = operators(&query.plan);
+        let scans = operators.iter().copied().filter_map(scan::file_scan);
+        let small = scans.map(scan::file_bytes).sum::<u64>() < settings.small_query_bytes
+            && !operators.iter().any(|op| op.is::<MaterializedCteExec>());
+        Self {
+            query,
+            settings,
+            small,
+            stored: Mutex::default(),
+            materialised: Mutex::default(),
+            runner,
+            execute,
+            last_id: AtomicU32::new(0),
+        }
+    }
+
+    /// With no executor, plans are made for one that may yet join.
+    pub fn capacity(&self) -> Capacity {
+        let capacity = self.runner.capacity();
+        Capacity {
+            executors: capacity.executors.max(1),
+            cores: capacity.cores.max(1),
+            ..capacity
+        }
+    }
+
+    pub fn bucket_count(&self, bytes: u64) -> usize {
+        self.settings.shuffle_partitions.unwrap_or_else(|| {
+            let cores = self.capacity().cores;
+            let by_size = (bytes / TARGET_BUCKET_BYTES) as usize;
+            let buckets = by_size.max(cores * MIN_BUCKETS_PER_CORE);
+            buckets.next_multiple_of(cores).min(MAX_BUCKETS)
+        })
+    }
+
+    pub fn cut(&self, fragment: &Fragment, exchange: &Exchange) -> Result<Draft> {
+        let rules: [&dyn PhysicalOptimizerRule; 4] = [
+            &CombinePartialFinalAggregate::new(),
+            &OptimizeAggregateOrder::new(),
+            &LimitPushdown::new(),
+            &ProjectionPushdown::new(),
+        ];
+        let mut plan = Arc::clone(&fragment.plan);
+        for rule in rules {
+            plan = rule.optimize(plan, self.query.state.config_options())?;
+        }
+        let schema = match exchange {
+            Exchange::Result => self.query.schema(),
+            _ => fragment.plan.schema(),
+        };
+        let plan: Plan = Arc::new(ShuffleWriteExec::new(plan, schema, exchange.routing()));
+
+        let stored = self.stored.lock();
+        let mut leaves = Vec::new();
+        for operator in operators(&plan) {
+            if let Some(scan) = scan::file_scan(operator) {
+                leaves.push(Leaf::Scan(scan));
+            } else if let Some(reader) = operator.downcast_ref::<ShuffleReadExec>() {
+                let input = stored.get(&reader.stage());
+                let input = input.ok_or_else(|| internal_datafusion_err!("unknown stage"))?;
+                leaves.push(Leaf::Read(input, reader.mode()));
+            }
+        }
+        let wide = fragment.spread != Spread::One;
+        let count = match wide {
+            true => tasks::task_count(&leaves, &self.settings, self.capacity()),
+            false => 1,
+        };
+        Ok(Draft {
+            id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
+            tasks: tasks::divide(&leaves, count)?,
+            plan,
+            wide,
+            inline_bytes: match exchange {
+                Exchange::Scalar => Some(u64::MAX),
+                Exchange::Result => Some(INLINE_RESULT_BYTES),
+                _ => None,
+            },
+        })
+    }
+
+    /// Cuts `fragment` off as a stage and waits for it.
+    pub async fn store(&self, fragment: Fragment, exchange: Exchange) -> Result<Arc<Stored>> {
+        let draft = self.cut(&fragment, &exchange)?;
+        let (stage, plan, tasks) = (draft.id, Arc::clone(&draft.plan), draft.tasks.len());
+        let mut statistics = Arc::unwrap_or_clone(estimate::statistics(&fragment.plan));
+        let finished = match self.execute {
+            true => Some(self.runner.run(draft.encode(self.query)?).await?),
+            false => None,
+        };
+        let (bytes, bucket_bytes) = match &finished {
+            Some(Finished { outputs, .. }) => {
+                let rows = outputs.iter().map(|output| output.rows as usize).sum();
+                statistics.num_rows = Precision::Inexact(rows);
+                let mut sums = vec![0; exchange.routing().buckets().unwrap_or(0)];
+                for output in outputs {
+                    for (sum, bytes) in sums.iter_mut().zip(&output.bucket_bytes) {
+                        *sum += bytes;
+                    }
+                }
+                let each = outputs.iter().flat_map(|output| &output.bucket_bytes);
+                (each.sum(), sums)
+            }
+            None => {
+                let bytes = estimate::bytes(&fragment.plan);
+                let buckets = match exchange {
+                    Exchange::Hash(_, buckets) | Exchange::Range(_, buckets) => buckets,
+                    _ => 0,
+                };
+                (bytes, vec![bytes / buckets.max(1) as u64; buckets])
+            }
+        };
+        let stored = Arc::new(Stored {
+            stage,
+            exchange,
+            plan,
+            tasks: tasks as u32,
+            bytes,
+            bucket_bytes,
+            finished,
+            schema: fragment.plan.schema(),
+            // Inexact, because a task sees a part, and a second attempt may differ.
+            statistics: Arc::new(statistics.to_inexact()),
+        });
+        self.stored.lock().insert(stage, Arc::clone(&stored));
+        Ok(stored)
+    }
+}

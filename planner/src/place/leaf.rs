@@ -1,0 +1,58 @@
+//! Placing leaves. Only files are divided; any other leaf runs once, in one task.
+
+use std::sync::Arc;
+
+use datafusion::common::internal_datafusion_err;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::Result;
+use datafusion::physical_plan::collect;
+use datafusion::physical_plan::materialized_cte::MaterializedCteScanExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::streaming::StreamingTableExec;
+use datafusion::physical_plan::work_table::WorkTableExec;
+use volley_operators::{Plan, ReadMode, scan};
+
+use super::{Fragment, Spread};
+use crate::cut::{Cutter, MANY};
+
+impl Cutter<'_> {
+    pub(super) async fn place_leaf(&self, leaf: &Plan) -> Result<Fragment> {
+        if let Some(files) = scan::file_scan(leaf) {
+            let (spread, partitions) = match self.small {
+                true => (Spread::One, 1),
+                false => (Spread::Any, MANY),
+            };
+            let mut groups = vec![scan::files(files)];
+            groups.resize_with(partitions, Default::default);
+            return Ok(Fragment::of(scan::narrowed(files, groups), spread));
+        }
+        if let Some(with) = leaf.downcast_ref::<MaterializedCteScanExec>() {
+            let body = self.materialised.lock().get(&with.id()).cloned();
+            let body = body.ok_or_else(|| internal_datafusion_err!("unknown WITH body"))?;
+            return Ok(body.read(ReadMode::Tasks));
+        }
+        let leaf = if leaf.is::<StreamingTableExec>() {
+            // `information_schema` exists only here, so its rows travel in the plan.
+            let rows = collect(Arc::clone(leaf), self.query.state.task_ctx()).await?;
+            MemorySourceConfig::try_new_exec(&[rows], leaf.schema(), None)?
+        } else {
+            Arc::clone(leaf)
+        };
+        Ok(Fragment::of(leaf, Spread::One))
+    }
+}
+
+impl Fragment {
+    /// Whether it reads the previous round of a recursion that lies above it, and so cannot be cut off.
+    pub(super) fn is_inside_recursion(&self) -> bool {
+        fn open_work_tables(plan: &Plan) -> Vec<&str> {
+            if let Some(table) = plan.downcast_ref::<WorkTableExec>() {
+                return vec![table.name()];
+            }
+            let closed = plan.downcast_ref().map(RecursiveQueryExec::name);
+            let below = plan.children().into_iter().flat_map(open_work_tables);
+            below.filter(|name| Some(*name) != closed).collect()
+        }
+        !open_work_tables(&self.plan).is_empty()
+    }
+}

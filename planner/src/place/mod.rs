@@ -1,0 +1,206 @@
+//! Placement: from the leaves up, decides where each operator runs and which exchange feeds it.
+//!
+//! Only the operators named here are ever divided. Any other gets all of its input in one task.
+
+mod join;
+mod leaf;
+mod sort;
+mod subquery;
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::physical_expr::{Distribution, PhysicalExpr};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use futures::future::{BoxFuture, try_join_all};
+use volley_operators::{Plan, ReadMode};
+
+use self::join::Join;
+use crate::cut::{Cutter, Exchange};
+use crate::estimate;
+
+/// How a fragment's rows lie across tasks and their partitions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Spread {
+    /// All in the one partition of one task.
+    One,
+    /// Each row somewhere.
+    Any,
+    /// By a hash into this many buckets. The plan's output partitioning names the keys.
+    Hashed(usize),
+    /// In order, when tasks and their partitions are read one after another.
+    Sorted,
+}
+
+/// The operators since the last exchange.
+#[derive(Debug, Clone)]
+pub struct Fragment {
+    pub plan: Plan,
+    pub spread: Spread,
+}
+
+impl Fragment {
+    /// `operator` on top of `inputs`, which are sorted first where it needs that.
+    fn new(operator: &Plan, inputs: Vec<Fragment>, spread: Spread) -> Result<Self> {
+        let inputs = inputs.into_iter().map(|input| input.plan).collect();
+        let plan = replace_children_if_necessary(Arc::clone(operator), inputs)?;
+        Ok(Self::of(sort::with_sorted_inputs(plan)?, spread))
+    }
+
+    fn of(mut plan: Plan, spread: Spread) -> Self {
+        if spread == Spread::One && plan.output_partitioning().partition_count() != 1 {
+            plan = Arc::new(CoalescePartitionsExec::new(plan));
+        }
+        Self { plan, spread }
+    }
+
+    /// Each partition cut short after `rows`.
+    fn limited(self, rows: usize) -> Self {
+        Self::of(Arc::new(LocalLimitExec::new(self.plan, rows)), self.spread)
+    }
+
+    fn keeps_together(&self, keys: &[Arc<dyn PhysicalExpr>]) -> bool {
+        match self.spread {
+            Spread::One => true,
+            Spread::Hashed(_) => self.plan.output_partitioning().keeps_keys_local(
+                keys,
+                self.plan.equivalence_properties(),
+                true,
+            ),
+            Spread::Any | Spread::Sorted => false,
+        }
+    }
+}
+
+pub fn is_window(operator: &Plan) -> bool {
+    operator.is::<BoundedWindowAggExec>() || operator.is::<WindowAggExec>()
+}
+
+impl Cutter<'_> {
+    /// Runs the stages below `operator`, and returns the fragment that ends in it.
+    pub fn place<'a>(&'a self, operator: &'a Plan) -> BoxFuture<'a, Result<Fragment>> {
+        Box::pin(async move {
+            if let Some(subqueries) = operator.downcast_ref::<ScalarSubqueryExec>()
+                && !self.small
+            {
+                return self.place_after_subqueries(subqueries).await;
+            }
+            if let Some(with) = operator.downcast_ref::<MaterializedCteExec>() {
+                return self.place_after_materialising(with).await;
+            }
+            let inputs = operator.children().into_iter();
+            let inputs = try_join_all(inputs.map(|input| self.place(input))).await?;
+            if operator.is::<UnionExec>() {
+                return self.place_union(operator, inputs).await;
+            }
+            match (inputs.as_slice(), Join::of(operator)) {
+                ([], _) => self.place_leaf(operator).await,
+                ([input], _) => self.place_unary(operator, input.clone()).await,
+                ([left, right], Some(join)) => {
+                    self.place_join(join, [left.clone(), right.clone()]).await
+                }
+                _ => self.place_in_one_task(operator, inputs).await,
+            }
+        })
+    }
+
+    async fn place_unary(&self, operator: &Plan, input: Fragment) -> Result<Fragment> {
+        let aggregate = operator.downcast_ref::<AggregateExec>();
+        if operator.is::<RepartitionExec>() {
+            return Ok(input);
+        }
+        if operator.is::<ProjectionExec>()
+            || operator.is::<FilterExec>()
+            || operator.is::<UnnestExec>()
+            || operator.is::<LocalLimitExec>()
+        {
+            let spread = input.spread;
+            return Fragment::new(operator, vec![input], spread);
+        }
+        if let Some(partial) = aggregate.filter(|it| *it.mode() == AggregateMode::Partial) {
+            let spread = match input.spread {
+                Spread::One => Spread::One,
+                // A grouping set replaces some keys with NULL.
+                hashed @ Spread::Hashed(_) if !partial.group_expr().has_grouping_set() => hashed,
+                _ => Spread::Any,
+            };
+            return Fragment::new(operator, vec![input], spread);
+        }
+        if aggregate.is_some() || is_window(operator) {
+            let needs = operator.input_distribution_requirements();
+            if let Some(Distribution::KeyPartitioned(keys)) = needs.child_distribution(0) {
+                let input = self.bring_keys_together(input, keys).await?;
+                let spread = input.spread;
+                return Fragment::new(operator, vec![input], spread);
+            }
+        }
+        if let Some(sort) = operator.downcast_ref::<SortExec>() {
+            return self.place_sort(sort, input).await;
+        }
+        let limit = operator.downcast_ref::<GlobalLimitExec>();
+        let input = match limit.and_then(|limit| limit.fetch()?.checked_add(limit.skip())) {
+            Some(rows) if input.spread != Spread::One => input.limited(rows),
+            _ => input,
+        };
+        self.place_in_one_task(operator, vec![input]).await
+    }
+
+    async fn place_union(&self, union: &Plan, inputs: Vec<Fragment>) -> Result<Fragment> {
+        let all_in_one = inputs.iter().all(|input| input.spread == Spread::One);
+        if all_in_one || inputs.iter().any(Fragment::is_inside_recursion) {
+            return self.place_in_one_task(union, inputs).await;
+        }
+        let inputs = inputs.into_iter().map(|input| async move {
+            match input.spread {
+                // Left in place, it would run in every task.
+                Spread::One => Result::<_>::Ok(
+                    self.store(input, Exchange::Share)
+                        .await?
+                        .read(ReadMode::Tasks),
+                ),
+                _ => Ok(input),
+            }
+        });
+        Fragment::new(union, try_join_all(inputs).await?, Spread::Any)
+    }
+
+    async fn place_in_one_task(&self, operator: &Plan, inputs: Vec<Fragment>) -> Result<Fragment> {
+        let inputs = try_join_all(inputs.into_iter().map(|input| self.gather(input))).await?;
+        Fragment::new(operator, inputs, Spread::One)
+    }
+
+    async fn gather(&self, input: Fragment) -> Result<Fragment> {
+        let mode = match input.spread {
+            Spread::One => return Ok(input),
+            Spread::Sorted => ReadMode::InOrder,
+            Spread::Any | Spread::Hashed(_) => ReadMode::All,
+        };
+        Ok(self.store(input, Exchange::Gather).await?.read(mode))
+    }
+
+    async fn bring_keys_together(
+        &self,
+        input: Fragment,
+        keys: &[Arc<dyn PhysicalExpr>],
+    ) -> Result<Fragment> {
+        if input.keeps_together(keys) {
+            return Ok(input);
+        }
+        let buckets = self.bucket_count(estimate::bytes(&input.plan));
+        let stored = self.store(input, Exchange::Hash(keys.to_vec(), buckets));
+        Ok(stored.await?.read(ReadMode::Buckets))
+    }
+}

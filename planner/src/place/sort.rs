@@ -1,0 +1,93 @@
+//! Placing sorts. Sorted runs are never merged: a large sort is cut into ranges, read in turn.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::Result;
+use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use itertools::Itertools;
+use volley_operators::{Plan, ReadMode, ipc, sample};
+
+use super::{Fragment, Spread};
+use crate::cut::{Cutter, Exchange};
+use crate::estimate;
+
+/// One core sorts this much in about the time that two more stages take.
+const ONE_TASK_SORT_BYTES: u64 = 2 << 20;
+/// A larger `LIMIT` is a full sort that is cut short, and not a heap in one task.
+const MAX_TOP_ROWS: usize = 1 << 20;
+
+impl Cutter<'_> {
+    pub(super) async fn place_sort(&self, sort: &SortExec, input: Fragment) -> Result<Fragment> {
+        let sorted = |input: Fragment, spread: Spread| {
+            let plan = each_partition_sorted(input.plan, sort.expr().clone(), sort.fetch());
+            Fragment::of(plan, spread)
+        };
+        let is_top = sort.fetch().is_some_and(|rows| rows <= MAX_TOP_ROWS);
+        if input.spread == Spread::One
+            && (is_top
+                || self.small
+                || input.is_inside_recursion()
+                || estimate::bytes(&input.plan) <= ONE_TASK_SORT_BYTES)
+        {
+            return Ok(sorted(input, Spread::One));
+        }
+        if is_top {
+            let candidates = self.gather(sorted(input, Spread::Any)).await?;
+            return Ok(sorted(candidates, Spread::One));
+        }
+
+        let unsorted = self.store(input, Exchange::Sample(sort.expr().clone()));
+        let unsorted = unsorted.await?;
+        let by_choice = self.settings.shuffle_partitions.is_none();
+        if by_choice && (unsorted.bytes <= ONE_TASK_SORT_BYTES || self.capacity().cores == 1) {
+            return Ok(sorted(unsorted.read(ReadMode::All), Spread::One));
+        }
+        let outputs = unsorted.finished.iter().flat_map(|stage| &stage.outputs);
+        let samples: Vec<RecordBatch> = outputs
+            .flat_map(|output| &output.samples)
+            .map(|sample| ipc::decode(sample))
+            .flatten_ok()
+            .try_collect()?;
+        let buckets = self.bucket_count(unsorted.bytes);
+        let exchange = Exchange::Range(sample::ranges(sort.expr(), &samples, buckets)?, buckets);
+        let ranges = self.store(unsorted.read(ReadMode::Tasks), exchange).await?;
+        let all = each_partition_sorted(
+            ranges.read(ReadMode::Buckets).plan,
+            sort.expr().clone(),
+            None,
+        );
+        let all = Fragment::of(all, Spread::Sorted);
+        match sort.fetch() {
+            Some(rows) => Ok(self.gather(all.limited(rows)).await?.limited(rows)),
+            None => Ok(all),
+        }
+    }
+}
+
+fn each_partition_sorted(input: Plan, ordering: LexOrdering, fetch: Option<usize>) -> Plan {
+    let divided = input.output_partitioning().partition_count() > 1;
+    let sort = SortExec::new(ordering, input).with_preserve_partitioning(divided);
+    Arc::new(sort.with_fetch(fetch))
+}
+
+/// `operator` with a sort below it wherever it needs an order that its input lacks.
+pub(super) fn with_sorted_inputs(operator: Plan) -> Result<Plan> {
+    let needs = operator.required_input_ordering();
+    let inputs = std::iter::zip(operator.children(), needs).map(|(input, needs)| {
+        let input = Arc::clone(input);
+        let Some(order) = needs.map(|alternatives| alternatives.into_single()) else {
+            return Ok(input);
+        };
+        let known = input.equivalence_properties();
+        Ok(match known.ordering_satisfy_requirement(order.clone())? {
+            true => input,
+            false => each_partition_sorted(input, order.into(), None),
+        })
+    });
+    let inputs = inputs.collect::<Result<_>>()?;
+    replace_children_if_necessary(operator, inputs)
+}

@@ -1,0 +1,211 @@
+//! From a logical plan to a physical one that has no exchanges yet.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::{internal_err, not_impl_err};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::{MemTable, source_as_provider};
+use datafusion::error::Result;
+use datafusion::execution::{
+    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
+};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_optimizer::limited_distinct_aggregation::LimitedDistinctAggregation;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::prelude::SessionConfig;
+use volley_operators::Plan;
+use volley_operators::options::Options;
+use volley_storage::{FileTable, Table};
+
+use crate::cut::{Cutter, Exchange, MANY};
+use crate::output::for_client;
+use crate::settings::Settings;
+use crate::{Runner, Stage};
+
+/// The state that every session's is derived from.
+pub fn base_state() -> Result<SessionState> {
+    let config = SessionConfig::new()
+        .with_information_schema(true)
+        .with_default_catalog_and_schema("volley", "public")
+        .with_option_extension(Settings::default());
+    Ok(SessionStateBuilder::new()
+        .with_default_features()
+        .with_config(config)
+        .with_runtime_env(volley_storage::runtime().build_arc()?)
+        // Only rules that hold however the plan is later divided.
+        .with_physical_optimizer_rules(vec![
+            Arc::new(AggregateStatistics::new()),
+            Arc::new(LimitedDistinctAggregation::new()),
+            Arc::new(FilterPushdown::new()),
+            Arc::new(HideFromChecks),
+        ])
+        .build())
+}
+
+/// A query frozen at planning: its files are listed and `now()` is a literal.
+pub struct Query {
+    pub(crate) plan: Plan,
+    pub(crate) state: SessionState,
+    pub(crate) options: Options,
+}
+
+impl Query {
+    /// `state` is the base state with `options` applied.
+    pub async fn plan(
+        mut state: SessionState,
+        options: Options,
+        logical: &LogicalPlan,
+    ) -> Result<Self> {
+        // DataFusion then picks the operators that can run in parallel.
+        state.config_mut().options_mut().execution.target_partitions = MANY;
+        let logical = state.optimize(logical)?;
+        tables(&logical)?
+            .iter()
+            .try_for_each(FileTable::check_present)?;
+        let logical = unproject_work_tables(logical)?;
+        let planner = state.query_planner();
+        let hidden = planner.create_physical_plan(&logical, &state).await?;
+        let Some(Hidden(plan)) = hidden.downcast_ref() else {
+            return not_impl_err!("{} inside a query", hidden.name());
+        };
+        Ok(Self {
+            plan: for_client(Arc::clone(plan))?,
+            state,
+            options,
+        })
+    }
+
+    /// The schema of the rows that the client gets.
+    pub fn schema(&self) -> SchemaRef {
+        self.plan.schema()
+    }
+
+    /// Runs every stage but the last, which it returns: that one runs as fast as the client reads.
+    pub async fn run_to_result(&self, runner: &dyn Runner) -> Result<Stage> {
+        let cutter = Cutter::new(self, runner, true);
+        let fragment = cutter.place(&self.plan).await?;
+        cutter.cut(&fragment, &Exchange::Result)?.encode(self)
+    }
+}
+
+/// A plan to run on the scheduler itself, if `logical` asks only about the cluster or the catalog.
+/// Such a question has an answer even when there is no executor.
+pub async fn plan_about_cluster(
+    state: &SessionState,
+    logical: &LogicalPlan,
+) -> Result<Option<Plan>> {
+    let tables = tables(logical)?;
+    let in_scheduler = |table: &Table| table.is::<MemTable>() || table.is::<StreamingTable>();
+    let describes = matches!(logical, LogicalPlan::Show(_));
+    if !describes && (tables.is_empty() || !tables.iter().all(in_scheduler)) {
+        return Ok(None);
+    }
+    let stock = SessionStateBuilder::new_from_existing(state.clone())
+        .with_physical_optimizer_rules(PhysicalOptimizer::new().rules)
+        .build();
+    for_client(stock.create_physical_plan(logical).await?).map(Some)
+}
+
+fn tables(logical: &LogicalPlan) -> Result<Vec<Table>> {
+    let mut tables = Vec::new();
+    logical.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            tables.push(source_as_provider(&scan.source)?);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(tables)
+}
+
+/// Moves projections out of the scans of a recursion's work table, where they could not be encoded.
+fn unproject_work_tables(logical: LogicalPlan) -> Result<LogicalPlan> {
+    let unprojected = logical.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::TableScan(mut scan)
+            if source_as_provider(&scan.source)?.is::<CteWorkTable>() =>
+        {
+            let columns = scan
+                .projected_schema
+                .columns()
+                .into_iter()
+                .map(Expr::Column);
+            scan.projection = None;
+            scan.projected_schema =
+                Arc::new(datafusion::common::DFSchema::try_from_qualified_schema(
+                    scan.table_name.clone(),
+                    &scan.source.schema(),
+                )?);
+            let scan = Arc::new(LogicalPlan::TableScan(scan));
+            let projection = Projection::try_new(columns.collect(), scan)?;
+            Ok(Transformed::yes(LogicalPlan::Projection(projection)))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(unprojected?.data)
+}
+
+/// DataFusion refuses a finished plan whose inputs are not yet partitioned and sorted as their
+/// operators need. Placement does that later, so the last rule hides the plan inside a leaf.
+#[derive(Debug)]
+struct HideFromChecks;
+
+impl PhysicalOptimizerRule for HideFromChecks {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        Ok(Arc::new(Hidden(plan)))
+    }
+
+    fn name(&self) -> &str {
+        "hide_from_checks"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+struct Hidden(Plan);
+
+impl DisplayAs for Hidden {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for Hidden {
+    fn name(&self) -> &str {
+        "Hidden"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.0.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        internal_err!("a plan must be placed before it runs")
+    }
+}

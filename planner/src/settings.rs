@@ -1,0 +1,109 @@
+//! The `volley.*` session settings.
+
+use std::any::Any;
+
+use bytesize::ByteSize;
+use datafusion::common::{config_datafusion_err, config_err};
+use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
+use datafusion::error::Result;
+
+/// Each bucket costs every writing partition a buffer, and every task report a number.
+pub const MAX_BUCKETS: usize = 4096;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub shuffle_partitions: Option<usize>,
+    pub broadcast_bytes: Option<u64>,
+    pub small_query_bytes: u64,
+    pub task_bytes: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            shuffle_partitions: None,
+            broadcast_bytes: None,
+            small_query_bytes: 8 << 20,
+            task_bytes: 512 << 20,
+        }
+    }
+}
+
+impl ConfigExtension for Settings {
+    const PREFIX: &'static str = "volley";
+}
+
+impl ExtensionOptions for Settings {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let size = || {
+            value.parse().map(|ByteSize(bytes)| bytes).map_err(|_| {
+                config_datafusion_err!("volley.{name} takes a size such as '64MiB', not '{value}'")
+            })
+        };
+        match name {
+            "shuffle_partitions" => match value.parse() {
+                Ok(buckets @ 1..=MAX_BUCKETS) => self.shuffle_partitions = Some(buckets),
+                _ => return config_err!("volley.{name} takes 1 to {MAX_BUCKETS}, not '{value}'"),
+            },
+            "broadcast_bytes" => self.broadcast_bytes = Some(size()?),
+            "small_query_bytes" => self.small_query_bytes = size()?,
+            "task_bytes" => self.task_bytes = size()?.max(1),
+            "scan_cache" if value.eq_ignore_ascii_case("false") => {}
+            "scan_cache" => {
+                return config_err!("volley.{name} can only be false: this version has no cache");
+            }
+            _ => {
+                let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
+                return config_err!("no setting volley.{name}; there are {}", known.join(", "));
+            }
+        }
+        Ok(())
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let entry = |name: &str, value: Option<String>, description| ConfigEntry {
+            key: format!("volley.{name}"),
+            value,
+            description,
+        };
+        vec![
+            entry(
+                "shuffle_partitions",
+                self.shuffle_partitions.map(|buckets| buckets.to_string()),
+                "Buckets of a hash or range exchange; unset, the count follows the data",
+            ),
+            entry(
+                "broadcast_bytes",
+                self.broadcast_bytes.map(|bytes| bytes.to_string()),
+                "Largest join input to broadcast by choice; unset, it follows executor memory",
+            ),
+            entry(
+                "small_query_bytes",
+                Some(self.small_query_bytes.to_string()),
+                "A query whose files are smaller in all runs as one task",
+            ),
+            entry(
+                "task_bytes",
+                Some(self.task_bytes.to_string()),
+                "Bytes of files that one task reads for each core",
+            ),
+            entry(
+                "scan_cache",
+                Some(false.to_string()),
+                "Whether executors keep table columns between queries",
+            ),
+        ]
+    }
+}

@@ -1,0 +1,56 @@
+//! What the planner hands to the scheduler, and what it gets back.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::error::Result;
+use volley_proto::{Output, StageId, StagePlan};
+
+/// Operators between two exchanges, and the tasks that run them. Plain data.
+#[derive(Debug, Clone)]
+pub struct Stage {
+    /// Greater than the id of every stage that it reads.
+    pub id: StageId,
+    pub plan: StagePlan,
+    /// For each task, its share of each leaf.
+    pub tasks: Vec<Vec<Input>>,
+    /// Whether another attempt of a task puts equivalent rows in each bucket.
+    pub repeatable: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Input {
+    Files(Bytes),
+    Shuffle {
+        stage: StageId,
+        tasks: Range<u32>,
+        /// `None` for all of them.
+        buckets: Option<Range<u32>>,
+        ordered: bool,
+    },
+}
+
+/// The executors that are there now.
+#[derive(Debug, Clone, Copy)]
+pub struct Capacity {
+    pub executors: usize,
+    pub cores: usize,
+    /// Of the executor that has least.
+    pub memory_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Finished {
+    /// One for each task.
+    pub outputs: Vec<Output>,
+    pub elapsed: Duration,
+}
+
+#[async_trait]
+pub trait Runner: Send + Sync {
+    fn capacity(&self) -> Capacity;
+    /// Returns when every task of the stage has committed its output.
+    async fn run(&self, stage: Stage) -> Result<Finished>;
+}

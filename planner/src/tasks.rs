@@ -1,0 +1,133 @@
+//! Dividing a stage's leaves among its tasks.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::error::Result;
+use volley_operators::{ReadMode, scan, share_of};
+
+use crate::cut::Stored;
+use crate::settings::Settings;
+use crate::{Capacity, Input};
+
+/// Shuffled rows are uncompressed and mostly end up in a hash table or a sort, so a task takes
+/// this many times fewer of their bytes than of a file's.
+const SHUFFLE_WEIGHT: u64 = 8;
+/// Buckets that hold less between them are merged into one task.
+const MIN_TASK_BYTES: u64 = 256 << 10;
+
+pub enum Leaf<'a> {
+    Scan(&'a FileScanConfig),
+    Read(&'a Stored, ReadMode),
+}
+
+/// Whole waves of one task per executor, unless the leaves do not divide that finely.
+pub fn task_count(leaves: &[Leaf], settings: &Settings, capacity: Capacity) -> usize {
+    let (mut load, mut most, mut least) = (0u64, 1, 1);
+    for leaf in leaves {
+        match leaf {
+            Leaf::Scan(scan) => {
+                load += scan::file_bytes(scan);
+                most = most.max(scan::max_shares(scan));
+            }
+            Leaf::Read(stored, ReadMode::Buckets) => {
+                load = load.saturating_add(stored.bytes.saturating_mul(SHUFFLE_WEIGHT));
+                let worthwhile = stored.bytes.div_ceil(MIN_TASK_BYTES) as usize;
+                let wanted = settings.shuffle_partitions.unwrap_or(worthwhile);
+                most = most.max(wanted.min(stored.bucket_bytes.len()));
+            }
+            // One reader for each writer can run where that writer's rows already are.
+            Leaf::Read(stored, ReadMode::Tasks) => least = least.max(stored.tasks as usize),
+            Leaf::Read(_, ReadMode::All | ReadMode::InOrder) => {}
+        }
+    }
+    let wave = settings.task_bytes.saturating_mul(capacity.cores as u64);
+    let waves = load.div_ceil(wave).max(1) as usize;
+    waves
+        .saturating_mul(capacity.executors)
+        .min(most)
+        .max(least)
+}
+
+/// For each of `count` tasks, its share of each leaf. Every row of a dividing leaf goes to one task.
+pub fn divide(leaves: &[Leaf], count: usize) -> Result<Vec<Vec<Input>>> {
+    let bucket_ranges = bucket_ranges(leaves, count);
+    let mut tasks = vec![Vec::new(); count];
+    for leaf in leaves {
+        let shares: Vec<Input> = match leaf {
+            Leaf::Scan(scan) => scan::divide(scan, scan::files(scan), count)?
+                .iter()
+                .map(|files| scan::encode_files(files).map(Input::Files))
+                .collect::<Result<_>>()?,
+            Leaf::Read(stored, mode) => (0..count)
+                .map(|task| Input::Shuffle {
+                    stage: stored.stage,
+                    tasks: match mode {
+                        ReadMode::Tasks => share_of(0..stored.tasks, task, count),
+                        _ => 0..stored.tasks,
+                    },
+                    buckets: (*mode == ReadMode::Buckets)
+                        .then(|| bucket_ranges[&stored.bucket_bytes.len()][task].clone()),
+                    ordered: *mode == ReadMode::InOrder,
+                })
+                .collect(),
+        };
+        for (task, share) in tasks.iter_mut().zip(shares) {
+            task.push(share);
+        }
+    }
+    Ok(tasks)
+}
+
+/// By bucket count, each task's buckets. Inputs with equal counts get equal ranges, which is what
+/// keeps the two sides of a join together.
+fn bucket_ranges(leaves: &[Leaf], count: usize) -> BTreeMap<usize, Vec<Range<u32>>> {
+    let mut weights: BTreeMap<usize, Vec<u64>> = BTreeMap::new();
+    for leaf in leaves {
+        if let Leaf::Read(Stored { bucket_bytes, .. }, ReadMode::Buckets) = leaf {
+            let sums = weights.entry(bucket_bytes.len());
+            let sums = sums.or_insert_with(|| vec![1; bucket_bytes.len()]);
+            for (sum, bytes) in sums.iter_mut().zip(bucket_bytes) {
+                *sum = sum.saturating_add(*bytes);
+            }
+        }
+    }
+    let weights = weights.into_iter();
+    weights
+        .map(|(buckets, weights)| (buckets, balanced_ranges(&weights, count)))
+        .collect()
+}
+
+/// Cuts positive `weights` into `count` adjacent ranges of about equal weight.
+fn balanced_ranges(weights: &[u64], count: usize) -> Vec<Range<u32>> {
+    let total: u128 = weights.iter().map(|&weight| u128::from(weight)).sum();
+    let mut passed = 0;
+    let owners: Vec<usize> = weights
+        .iter()
+        .map(|&weight| {
+            let middle = passed + u128::from(weight / 2);
+            passed += u128::from(weight);
+            (middle * count as u128 / total) as usize
+        })
+        .collect();
+    let start = |range: usize| owners.partition_point(|&owner| owner < range) as u32;
+    (0..count)
+        .map(|range| start(range)..start(range + 1))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_buckets_merge_and_a_hot_one_stands_alone() {
+        assert_eq!(balanced_ranges(&[5; 8], 2), [0..4, 4..8]);
+        assert_eq!(
+            balanced_ranges(&[10, 10, 100, 10, 10], 3),
+            [0..2, 2..3, 3..5]
+        );
+        assert_eq!(balanced_ranges(&[1, 1], 4), [0..1, 1..1, 1..2, 2..2]);
+    }
+}
