@@ -1,0 +1,57 @@
+//! From a stage's plan to one task's: each leaf gets its share, divided among the cores.
+
+use std::sync::Arc;
+
+use datafusion::common::internal_err;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use volley_operators::{Plan, ShuffleReadExec, scan};
+use volley_proto::input::Kind;
+use volley_proto::{ExecutorId, Input};
+
+use crate::Executor;
+use crate::source::Source;
+
+pub fn bind_leaves(
+    plan: Plan,
+    inputs: Vec<Input>,
+    partitions: usize,
+    this_executor: ExecutorId,
+    executor: &Executor,
+) -> Result<Plan> {
+    let mut inputs = inputs.into_iter().filter_map(|input| input.kind);
+    let bound = plan.transform_up(|operator| {
+        let (scan, reader) = (
+            scan::file_scan(&operator),
+            operator.downcast_ref::<ShuffleReadExec>(),
+        );
+        if scan.is_none() && reader.is_none() {
+            return Ok(Transformed::no(operator));
+        }
+        let leaf: Plan = match (inputs.next(), scan, reader) {
+            (Some(Kind::Files(files)), Some(scan), _) => {
+                let groups = scan::divide(scan, scan::decode_files(&files)?, partitions)?;
+                scan::narrowed(scan, groups)
+            }
+            (Some(Kind::Shuffle(input)), _, Some(reader)) => {
+                let partitions = if reader.mode().divides() {
+                    partitions
+                } else {
+                    1
+                };
+                let source = Source {
+                    stage: reader.stage(),
+                    input,
+                    partitions,
+                    this_executor,
+                    store: Arc::clone(&executor.store),
+                    peers: Arc::clone(&executor.peers),
+                };
+                Arc::new(reader.bind(Arc::new(source), partitions))
+            }
+            _ => return internal_err!("a task's inputs do not match its stage"),
+        };
+        Ok(Transformed::yes(leaf))
+    })?;
+    Ok(bound.data)
+}

@@ -1,0 +1,203 @@
+//! The executor's end of the control stream. Whatever it holds for a scheduler ends with the stream.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use datafusion::common::{exec_err, internal_datafusion_err};
+use datafusion::error::Result;
+use futures::FutureExt;
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Status};
+use volley_net::{MAX_MESSAGE_BYTES, root_cause, status_cause};
+use volley_proto::control_client::ControlClient;
+use volley_proto::executor_message::Kind as Outgoing;
+use volley_proto::report::Outcome;
+use volley_proto::scheduler_message::Kind as Incoming;
+use volley_proto::{
+    AttemptId, ExecutorId, ExecutorMessage, Hello, Launch, QueryId, Report, StageId, StagePlan,
+};
+
+use crate::broadcast::BroadcastTables;
+use crate::task::{Done, Task};
+use crate::{Error, Executor, fault};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_millis(500);
+
+/// Joins the schedulers in turn, for ever. Returns only if one refuses this executor.
+pub async fn work_for(schedulers: &[String], hello: Hello, executor: &Arc<Executor>) -> Error {
+    let mut pause = FIRST_RETRY;
+    let mut last_warning = HashMap::new();
+    loop {
+        for url in schedulers {
+            let Err(status) = work_until_cut_off(url, hello.clone(), executor).await;
+            let cause = status_cause(&status);
+            if matches!(
+                status.code(),
+                Code::FailedPrecondition | Code::Unimplemented
+            ) {
+                let url = url.clone();
+                return Error::Refused { url, reason: cause };
+            }
+            if executor.joined.swap(false, Ordering::Relaxed) {
+                pause = FIRST_RETRY;
+                last_warning.clear();
+            }
+            if last_warning.insert(url, cause.clone()).as_ref() != Some(&cause) {
+                tracing::warn!("no connection to the scheduler at {url}: {cause}; retrying");
+            }
+        }
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_RETRY.min(pause * 2);
+    }
+}
+
+async fn work_until_cut_off(
+    url: &str,
+    hello: Hello,
+    executor: &Arc<Executor>,
+) -> Result<std::convert::Infallible, Status> {
+    let endpoint = volley_net::endpoint(url)
+        .map_err(|error| Status::failed_precondition(error.to_string()))?;
+    let channel = endpoint.connect().await;
+    let channel = channel.map_err(|error| Status::unavailable(root_cause(&error)))?;
+    let (sender, outgoing) = mpsc::unbounded_channel();
+    // A failed send means a broken stream, which the next read reports.
+    let send = |kind| drop(sender.send(ExecutorMessage { kind: Some(kind) }));
+    send(Outgoing::Hello(hello));
+    let mut incoming = ControlClient::new(channel)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES)
+        .join(UnboundedReceiverStream::new(outgoing))
+        .await?
+        .into_inner();
+
+    let mut work = Work {
+        executor: Arc::clone(executor),
+        id: 0,
+        queries: HashMap::new(),
+        tasks: JoinSet::new(),
+    };
+    let mut heartbeat = tokio::time::interval(HEARTBEAT);
+    loop {
+        tokio::select! {
+            message = incoming.message() => match message?.and_then(|message| message.kind) {
+                Some(Incoming::Welcome(id)) => {
+                    tracing::info!("joined the scheduler at {url} as executor {id}");
+                    work.id = id;
+                    executor.joined.store(true, Ordering::Relaxed);
+                }
+                Some(Incoming::Launch(launch)) => work.launch(launch),
+                Some(Incoming::Discard(id)) => work.discard(id),
+                Some(Incoming::Release(query)) => work.release(query),
+                None => return Err(Status::unavailable("it ended the stream")),
+            },
+            // An aborted task has been forgotten by the scheduler too.
+            Some(joined) = work.tasks.join_next() => {
+                if let Some(report) = joined.ok().and_then(|(id, done)| work.finish(id, done)) {
+                    send(Outgoing::Report(report));
+                }
+            }
+            _ = heartbeat.tick() => send(Outgoing::Heartbeat(executor.usage())),
+        }
+    }
+}
+
+/// The tasks of one scheduler. Only the control loop touches it, so a release cannot race a commit.
+struct Work {
+    executor: Arc<Executor>,
+    id: ExecutorId,
+    queries: HashMap<QueryId, QueryWork>,
+    tasks: JoinSet<(AttemptId, Result<Done>)>,
+}
+
+#[derive(Default)]
+struct QueryWork {
+    plans: HashMap<StageId, Arc<StagePlan>>,
+    running: HashMap<AttemptId, AbortHandle>,
+    /// Of the latest divided stage only, so that tables do not pile up.
+    tables: Option<(StageId, Arc<BroadcastTables>)>,
+}
+
+impl QueryWork {
+    fn tables_of(&mut self, stage: StageId) -> Arc<BroadcastTables> {
+        self.tables.take_if(|(owner, _)| *owner != stage);
+        Arc::clone(&self.tables.get_or_insert_with(|| (stage, Arc::default())).1)
+    }
+}
+
+impl Work {
+    fn launch(&mut self, Launch { id, plan, inputs }: Launch) {
+        let id = id.unwrap_or_default();
+        let query = self.queries.entry(id.query).or_default();
+        query.plans.extend(plan.map(|plan| (id.stage, plan.into())));
+        let task = query.plans.get(&id.stage).cloned().map(|stage| Task {
+            tables: stage.wide.then(|| query.tables_of(id.stage)),
+            stage,
+            inputs,
+            this_executor: self.id,
+            executor: Arc::clone(&self.executor),
+        });
+        let run = async move {
+            let task = task.ok_or_else(|| internal_datafusion_err!("a task came with no plan"))?;
+            // The panic's own message has gone to the log.
+            let done = AssertUnwindSafe(task.run()).catch_unwind().await;
+            done.unwrap_or_else(|_| exec_err!("a task panicked; the executor's log says where"))
+        };
+        let run = run.map(move |done| (id, done));
+        let abort = self.tasks.spawn_on(run, &self.executor.compute);
+        query.running.insert(id, abort);
+    }
+
+    /// Commits the attempt's output, unless the attempt was discarded meanwhile.
+    fn finish(&mut self, id: AttemptId, done: Result<Done>) -> Option<Report> {
+        let query = self.queries.get_mut(&id.query)?;
+        query.running.remove(&id)?;
+        let outcome = match done {
+            Ok((report, rows)) => {
+                if let Some(rows) = rows {
+                    self.executor.store.commit(id, rows);
+                }
+                Outcome::Output(report)
+            }
+            Err(error) => {
+                // A table keeps the error that its build ended with.
+                query.tables = None;
+                fault::outcome(&error)
+            }
+        };
+        Some(Report {
+            id: Some(id),
+            outcome: Some(outcome),
+        })
+    }
+
+    fn discard(&mut self, id: AttemptId) {
+        if let Some(query) = self.queries.get_mut(&id.query) {
+            query.running.remove(&id).inspect(|task| task.abort());
+            // The stage's inputs may have been replaced.
+            query.tables = None;
+        }
+        self.executor.store.discard(&id);
+    }
+
+    fn release(&mut self, released: QueryId) {
+        let query = self.queries.remove(&released).unwrap_or_default();
+        query.running.values().for_each(AbortHandle::abort);
+        let outputs = self.executor.store.release(|query| query == released);
+        // Freeing gigabytes takes long enough to delay the next launch.
+        tokio::task::spawn_blocking(move || drop((query, outputs)));
+    }
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        self.executor.store.release(|_| true);
+    }
+}

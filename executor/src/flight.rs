@@ -1,0 +1,101 @@
+//! The Flight server from which peers and the scheduler fetch outputs. It has only `DoGet`.
+
+use std::sync::Arc;
+
+use arrow_flight::encode::{DictionaryHandling, FlightDataEncoderBuilder};
+use arrow_flight::error::FlightError;
+use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use prost::Message;
+use tonic::{Request, Response, Status, Streaming};
+use volley_net::MAX_MESSAGE_BYTES;
+use volley_proto::Fetch;
+
+use crate::store::Store;
+
+pub struct Outputs(Arc<Store>);
+
+pub fn service(store: Arc<Store>) -> FlightServiceServer<Outputs> {
+    FlightServiceServer::new(Outputs(store)).max_encoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+type Stream<T> = BoxStream<'static, Result<T, Status>>;
+
+fn not_here<T>() -> Reply<T> {
+    Err(Status::unimplemented(
+        "this is a Volley executor; clients connect to a scheduler",
+    ))
+}
+
+#[tonic::async_trait]
+impl FlightService for Outputs {
+    type DoGetStream = Stream<FlightData>;
+    type HandshakeStream = Stream<HandshakeResponse>;
+    type ListFlightsStream = Stream<FlightInfo>;
+    type DoPutStream = Stream<PutResult>;
+    type DoExchangeStream = Stream<FlightData>;
+    type DoActionStream = Stream<arrow_flight::Result>;
+    type ListActionsStream = Stream<ActionType>;
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let fetch = Fetch::decode(request.into_inner().ticket)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let (schema, batches) = (self.0.read(&fetch.parts))
+            .map_err(|error| Status::not_found(error.message().into_owned()))?;
+        // Batches were sized when they were stored, and must arrive with the types they had.
+        let frames = FlightDataEncoderBuilder::new()
+            .with_schema(schema)
+            .with_max_flight_data_size(usize::MAX)
+            .with_dictionary_handling(DictionaryHandling::Resend)
+            .build(batches.map_err(|error| FlightError::ExternalError(error.into())));
+        Ok(Response::new(frames.map_err(Status::from).boxed()))
+    }
+
+    async fn handshake(
+        &self,
+        _: Request<Streaming<HandshakeRequest>>,
+    ) -> Reply<Self::HandshakeStream> {
+        not_here()
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        not_here()
+    }
+
+    async fn get_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        not_here()
+    }
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        not_here()
+    }
+
+    async fn get_schema(&self, _: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        not_here()
+    }
+
+    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        not_here()
+    }
+
+    async fn do_exchange(
+        &self,
+        _: Request<Streaming<FlightData>>,
+    ) -> Reply<Self::DoExchangeStream> {
+        not_here()
+    }
+
+    async fn do_action(&self, _: Request<Action>) -> Reply<Self::DoActionStream> {
+        not_here()
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        not_here()
+    }
+}
