@@ -15,8 +15,6 @@ use tracing::level_filters::LevelFilter;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Planning recurses as deep as a query nests.
-const STACK_BYTES: usize = 16 << 20;
 /// How long blocking work, such as deleting spill files, may delay the exit.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(1);
 
@@ -82,7 +80,7 @@ fn run() -> Result<ExitCode> {
 
     // This runtime carries control, Flight traffic and planning. Executors compute on their own.
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .thread_stack_size(STACK_BYTES)
+        .thread_stack_size(volley_scheduler::STACK_BYTES)
         .enable_all()
         .build()
         .context("cannot start the runtime")?;

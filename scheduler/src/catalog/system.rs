@@ -1,0 +1,133 @@
+//! The `system` tables: the cluster as it is when a query is planned.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use datafusion::arrow::array::{
+    ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+};
+use datafusion::datasource::MemTable;
+use datafusion::error::Result;
+use volley_proto::{AttemptId, ExecutorId};
+use volley_storage::Table;
+
+use crate::cluster::Cluster;
+use crate::history::{History, Record};
+use crate::machine::{Ending, Executor};
+
+pub const TABLES: [&str; 3] = ["executors", "queries", "tasks"];
+
+type Column = (&'static str, ArrayRef);
+
+pub fn table(name: &str, cluster: &Cluster) -> Result<Option<Table>> {
+    let columns = match name {
+        "executors" => cluster.inspect(|machine, _| executors(machine.executors())),
+        "queries" => cluster.inspect(|_, history| queries(history)),
+        "tasks" => cluster.inspect(|_, history| tasks(history)),
+        _ => return Ok(None),
+    };
+    let columns = columns
+        .into_iter()
+        .map(|(name, values)| (name, values, true));
+    let rows = RecordBatch::try_from_iter_with_nullable(columns)?;
+    let table = MemTable::try_new(rows.schema(), vec![vec![rows]])?;
+    Ok(Some(Arc::new(table)))
+}
+
+/// Signed, because JDBC has no unsigned types.
+fn numbers(values: impl Iterator<Item = impl Into<Option<u64>>>) -> ArrayRef {
+    let values = values.map(|value| value.into().map(|value| value as i64));
+    Arc::new(Int64Array::from_iter(values))
+}
+
+fn texts<'a>(values: impl Iterator<Item = impl Into<Option<&'a str>>>) -> ArrayRef {
+    Arc::new(StringArray::from_iter(values.map(Into::into)))
+}
+
+fn executors(executors: &BTreeMap<ExecutorId, Executor>) -> Vec<Column> {
+    let number = |of: fn(&Executor) -> u64| numbers(executors.values().map(of));
+    vec![
+        ("executor_id", numbers(executors.keys().copied())),
+        ("url", texts(executors.values().map(|it| &*it.hello.url))),
+        ("cores", number(|it| it.hello.cores.into())),
+        ("memory_bytes", number(|it| it.hello.memory_bytes)),
+        (
+            "running_tasks",
+            number(|it| (it.wide_tasks + it.narrow_tasks).into()),
+        ),
+        ("operator_bytes", number(|it| it.usage.operator_bytes)),
+        ("shuffle_bytes", number(|it| it.usage.shuffle_bytes)),
+        ("spilled_bytes", number(|it| it.usage.spilled_bytes)),
+    ]
+}
+
+fn queries(history: &History) -> Vec<Column> {
+    let queries = history.queries.records();
+    let mut columns = vec![
+        ("query_id", numbers(queries.keys().copied())),
+        ("sql", texts(queries.values().map(|it| &*it.detail))),
+    ];
+    columns.extend(progress(queries.values().collect()));
+    columns
+}
+
+fn tasks(history: &History) -> Vec<Column> {
+    let tasks = history.tasks.records();
+    let number = |of: fn(&AttemptId) -> u64| numbers(tasks.keys().map(of));
+    let mut columns = vec![
+        ("query_id", number(|id| id.query)),
+        ("stage", number(|id| id.stage.into())),
+        ("task", number(|id| id.task.into())),
+        ("attempt", number(|id| id.attempt.into())),
+        ("executor_id", numbers(tasks.values().map(|it| it.detail))),
+    ];
+    columns.extend(progress(tasks.values().collect()));
+    columns
+}
+
+/// The columns that queries and tasks have in common.
+fn progress<Detail>(records: Vec<&Record<Detail>>) -> [Column; 6] {
+    let endings = || records.iter().map(|record| record.ending());
+    let states = endings().map(|ending| match ending {
+        None => "running",
+        Some(Ending::Finished { .. }) => "finished",
+        Some(Ending::Failed(_)) => "failed",
+        Some(Ending::Cancelled) => "cancelled",
+    });
+    let sizes = || {
+        endings().map(|ending| match ending {
+            Some(Ending::Finished { rows, bytes }) => Some((*rows, *bytes)),
+            _ => None,
+        })
+    };
+    let errors = endings().map(|ending| match ending {
+        Some(Ending::Failed(error)) => Some(error.as_str()),
+        _ => None,
+    });
+    let starts = records.iter().map(|record| {
+        let since = record.started_at.duration_since(SystemTime::UNIX_EPOCH);
+        since.unwrap_or_default().as_micros() as i64
+    });
+    let starts = TimestampMicrosecondArray::from_iter_values(starts).with_timezone("UTC");
+    let elapsed = records
+        .iter()
+        .map(|it| it.elapsed().as_micros() as f64 / 1e3);
+    [
+        ("state", texts(states)),
+        ("started_at", Arc::new(starts)),
+        (
+            "elapsed_ms",
+            Arc::new(Float64Array::from_iter_values(elapsed)),
+        ),
+        (
+            "output_rows",
+            numbers(sizes().map(|size| size.map(|it| it.0))),
+        ),
+        (
+            "output_bytes",
+            numbers(sizes().map(|size| size.map(|it| it.1))),
+        ),
+        ("error", texts(errors)),
+    ]
+}

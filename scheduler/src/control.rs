@@ -1,0 +1,90 @@
+//! The scheduler's end of each executor's control stream.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Request, Response, Status, Streaming};
+use volley_net::{MAX_MESSAGE_BYTES, status_cause};
+use volley_proto::control_server::{self, ControlServer};
+use volley_proto::executor_message::Kind;
+use volley_proto::{ExecutorId, ExecutorMessage, SchedulerMessage};
+
+use crate::cluster::Cluster;
+use crate::machine::Event;
+
+pub struct Control {
+    cluster: Arc<Cluster>,
+    build: String,
+}
+
+pub fn service(cluster: Arc<Cluster>, build: String) -> ControlServer<Control> {
+    ControlServer::new(Control { cluster, build })
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+#[tonic::async_trait]
+impl control_server::Control for Control {
+    type JoinStream = BoxStream<'static, Result<SchedulerMessage, Status>>;
+
+    async fn join(
+        &self,
+        request: Request<Streaming<ExecutorMessage>>,
+    ) -> Result<Response<Self::JoinStream>, Status> {
+        let mut incoming = request.into_inner();
+        let Some(Kind::Hello(hello)) = incoming.message().await?.and_then(|first| first.kind)
+        else {
+            return Err(Status::invalid_argument("an executor says hello first"));
+        };
+        if hello.build != self.build {
+            return Err(Status::failed_precondition(format!(
+                "the executor is {}, and the scheduler {}; they must be the same build",
+                hello.build, self.build
+            )));
+        }
+        let (id, outgoing) = self.cluster.join(hello);
+        let member = Member {
+            id,
+            cluster: Arc::clone(&self.cluster),
+            cause: "its connection closed".to_owned(),
+        };
+        // The end of either direction ends the other.
+        let listening = AbortOnDropHandle::new(tokio::spawn(member.listen(incoming)));
+        let outgoing = UnboundedReceiverStream::new(outgoing).take_until(listening);
+        Ok(Response::new(outgoing.map(Ok).boxed()))
+    }
+}
+
+/// An executor in the cluster, until this is dropped.
+struct Member {
+    id: ExecutorId,
+    cluster: Arc<Cluster>,
+    cause: String,
+}
+
+impl Member {
+    async fn listen(mut self, mut incoming: Streaming<ExecutorMessage>) {
+        while let Some(message) = incoming.next().await {
+            match message.map(|message| message.kind) {
+                Ok(Some(Kind::Heartbeat(usage))) => {
+                    self.cluster.step(Event::Heartbeat(self.id, usage));
+                }
+                Ok(Some(Kind::Report(report))) => {
+                    self.cluster.step(Event::Reported(self.id, report));
+                }
+                Ok(Some(Kind::Hello(_)) | None) => {}
+                Err(status) => return self.cause = status_cause(&status),
+            }
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        let cause = std::mem::take(&mut self.cause);
+        self.cluster.step(Event::Lost(self.id, cause));
+    }
+}

@@ -1,0 +1,98 @@
+//! Running and recent queries and tasks, for the system tables.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant, SystemTime};
+
+use volley_proto::{AttemptId, ExecutorId, QueryId};
+
+use crate::machine::Ending;
+
+const KEPT_QUERIES: usize = 1000;
+const KEPT_TASKS: usize = 10_000;
+const KEPT_SQL_BYTES: usize = 8 << 10;
+
+#[derive(Debug, Default)]
+pub struct History {
+    /// With their SQL.
+    pub queries: Log<QueryId, String, KEPT_QUERIES>,
+    pub tasks: Log<AttemptId, ExecutorId, KEPT_TASKS>,
+}
+
+impl History {
+    pub fn start_query(&mut self, id: QueryId, sql: &str) {
+        let sql = &sql[..sql.floor_char_boundary(KEPT_SQL_BYTES)];
+        self.queries.start(id, sql.to_owned());
+    }
+}
+
+/// All that runs, and the last `KEPT` that ended.
+#[derive(Debug, Default)]
+pub struct Log<Id, Detail, const KEPT: usize> {
+    records: BTreeMap<Id, Record<Detail>>,
+    ended: VecDeque<Id>,
+}
+
+#[derive(Debug)]
+pub struct Record<Detail> {
+    pub detail: Detail,
+    pub started_at: SystemTime,
+    started: Instant,
+    ended: Option<(Duration, Ending)>,
+}
+
+impl<Detail> Record<Detail> {
+    pub fn elapsed(&self) -> Duration {
+        let ended = self.ended.as_ref();
+        ended.map_or_else(|| self.started.elapsed(), |(elapsed, _)| *elapsed)
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.ended.as_ref().map(|(_, ending)| ending)
+    }
+}
+
+impl<Id: Ord + Copy, Detail, const KEPT: usize> Log<Id, Detail, KEPT> {
+    pub fn start(&mut self, id: Id, detail: Detail) {
+        let record = Record {
+            detail,
+            started_at: SystemTime::now(),
+            started: Instant::now(),
+            ended: None,
+        };
+        self.records.insert(id, record);
+    }
+
+    pub fn end(&mut self, id: Id, ending: Ending) {
+        if let Some(record) = self.records.get_mut(&id) {
+            record.ended = Some((record.started.elapsed(), ending));
+            self.ended.push_back(id);
+        }
+        if self.ended.len() > KEPT
+            && let Some(oldest) = self.ended.pop_front()
+        {
+            self.records.remove(&oldest);
+        }
+    }
+
+    pub fn records(&self) -> &BTreeMap<Id, Record<Detail>> {
+        &self.records
+    }
+
+    pub fn running(&self) -> usize {
+        self.records.len() - self.ended.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_ended_record_goes_and_a_running_one_stays() {
+        let mut log = Log::<u32, (), 2>::default();
+        (0..5).for_each(|id| log.start(id, ()));
+        (1..5).for_each(|id| log.end(id, Ending::Cancelled));
+        assert_eq!(Vec::from_iter(log.records().keys().copied()), [0, 3, 4]);
+        assert_eq!(log.running(), 1);
+    }
+}
