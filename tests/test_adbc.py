@@ -1,0 +1,93 @@
+"""The ADBC driver from PyPI against a real cluster."""
+
+import json
+import os
+import subprocess
+from datetime import date
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from adbc_driver_flightsql import dbapi
+
+VOLLEY = os.environ["VOLLEY_BINARY"]
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    command = [VOLLEY, "cluster", "--exit-with-stdin", "--cores", "1"]
+    command += ["--bind", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path_factory.mktemp("cluster"), **pipes) as cluster:
+        yield cluster.stdout.readline().split()[2]
+
+
+@pytest.fixture
+def cursor(url):
+    with dbapi.connect(url, autocommit=True) as connection, connection.cursor() as cursor:
+        yield cursor
+
+
+def rows(cursor, sql, parameters=None):
+    cursor.execute(sql, parameters)
+    return cursor.fetchall()
+
+
+def test_tpch_answers_are_right_in_stages(cursor, tmp_path):
+    prepare = [VOLLEY, "bench", "tpch", "--scale", "0.01", "--prepare", "--data", tmp_path]
+    workload_file, result = tmp_path / "workload.json", tmp_path / "result.arrow"
+    workload_file.write_bytes(subprocess.check_output(prepare))
+    workload = json.loads(workload_file.read_text())
+    for statement in [*workload["setup"], "SET volley.small_query_bytes = 0"]:
+        cursor.execute(statement)
+    assert len(workload["queries"]) == 22
+    for query in workload["queries"]:
+        cursor.execute(query["sql"])
+        table = cursor.fetch_arrow_table()
+        with pa.ipc.new_file(result, table.schema) as writer:
+            writer.write_table(table)
+        check = [VOLLEY, "bench", "check", workload_file, query["name"], result]
+        assert subprocess.call(check) == 0, query["name"]
+
+
+def test_parameters_keep_their_values(cursor):
+    above = "SELECT value FROM generate_series(1, 5) WHERE value > ?"
+    assert rows(cursor, above, (3,)) == [(4,), (5,)]
+    assert rows(cursor, above, (4.5,)) == [(5,)]
+    values = ("it's; --", Decimal("1.25"), date(2020, 2, 29), None)
+    assert rows(cursor, "SELECT $1 a, $2 b, $3 c, $4 d", values) == [values]
+
+
+def test_a_setting_lasts_for_its_connection_alone(url, cursor):
+    show = "SHOW volley.shuffle_partitions"
+    cursor.execute("SET volley.shuffle_partitions = 5")
+    assert rows(cursor, show)[0][1] == "5"
+    with dbapi.connect(url, autocommit=True) as other, other.cursor() as other_cursor:
+        assert rows(other_cursor, show)[0][1] is None
+
+
+def test_an_empty_result_has_its_columns(cursor):
+    cursor.execute("SELECT value, 'x' || value AS label FROM range(9) WHERE value < 0")
+    table = cursor.fetch_arrow_table()
+    assert (table.num_rows, table.schema.types) == (0, [pa.int64(), pa.string()])
+
+
+def test_a_result_may_be_larger_than_the_drivers_message_limit(cursor):
+    cursor.execute("SELECT repeat('x', 5000) || value FROM range(10000)")
+    assert cursor.fetch_arrow_table().nbytes > 50_000_000
+
+
+def test_errors_name_their_cause(cursor):
+    with pytest.raises(dbapi.ProgrammingError, match="nowhere"):
+        cursor.execute("SELECT * FROM nowhere")
+    with pytest.raises(dbapi.Error, match="Divide by zero"):
+        rows(cursor, "SELECT 1 / value FROM range(3)")
+
+
+def test_the_catalog_can_be_listed(cursor):
+    cursor.execute("CREATE VIEW answer AS SELECT 42 AS n")
+    schema = cursor.connection.adbc_get_table_schema("answer", db_schema_filter="public")
+    assert schema.names == ["n"]
+    [catalog] = cursor.connection.adbc_get_objects().read_all().to_pylist()
+    schemas = {it["db_schema_name"]: it for it in catalog["catalog_db_schemas"]}
+    assert [it["table_name"] for it in schemas["public"]["db_schema_tables"]] == ["answer"]
