@@ -1,21 +1,26 @@
 //! `volley bench`: timed queries whose every answer is checked.
 //!
-//! A suite (`tpch`) makes its data and describes its queries as a `Workload`. The rest knows
-//! nothing of suites: `reference` computes the right answers, `runner` times an engine, `check`
-//! judges each result and `report` prints the outcome.
+//! A suite (`tpch`) describes its tables and queries as a `Suite`, which becomes a
+//! `Workload` on disk. The rest knows nothing of suites: `dataset` writes the tables, `reference`
+//! computes the right answers, `runner` times an engine, `check` judges each result and `report`
+//! prints the outcome.
 
 mod answer_file;
 mod baseline;
 mod benchmark;
 mod check;
 mod cluster;
+mod dataset;
 mod engine;
 mod machine;
 mod progress;
+mod question;
 mod reference;
 mod report;
 mod runner;
+mod shuffle;
 mod sql;
+mod suite;
 mod tpch;
 mod workload;
 

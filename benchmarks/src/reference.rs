@@ -4,43 +4,27 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::DataType;
 use datafusion::DATAFUSION_VERSION;
-use datafusion::prelude::SessionContext;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::prelude::{SessionContext, ident};
 use futures::TryStreamExt;
 
 use crate::answer_file;
 use crate::check::{Expected, RowOrder};
 use crate::engine::Engine;
 use crate::progress::Progress;
+use crate::question::Question;
 use crate::workload::Query;
 
-/// A query whose answer may not be known yet.
-#[derive(Debug, Hash)]
-pub struct Question {
-    pub name: String,
-    /// The LIMIT is kept apart, in `order`, because the right answer has to look past it.
-    pub sql_without_limit: String,
-    pub order: RowOrder,
-}
-
-impl Question {
-    pub fn sql(&self) -> String {
-        match self.order.limit {
-            Some(limit) => format!("{}\nlimit {limit}", self.sql_without_limit),
-            None => self.sql_without_limit.clone(),
-        }
-    }
-
-    /// Any change to the query, or to the engine that answers it, changes the name.
-    fn answer_file_name(&self) -> String {
-        let mut hasher = DefaultHasher::new();
-        (self, DATAFUSION_VERSION).hash(&mut hasher);
-        format!("{}-{:016x}.arrow", self.name, hasher.finish())
-    }
+/// Any change to the query, or to the engine that answers it, changes the name.
+fn answer_file_name(question: &Question) -> String {
+    let mut hasher = DefaultHasher::new();
+    (question, DATAFUSION_VERSION).hash(&mut hasher);
+    format!("{}-{:016x}.arrow", question.name, hasher.finish())
 }
 
 /// Computes the answers that `cache` lacks, on the tables that `setup` registers.
@@ -50,7 +34,7 @@ pub async fn answer_all(
     cache: &Path,
 ) -> Result<Vec<Query>> {
     fs::create_dir_all(cache)?;
-    let path_of = |question: &Question| cache.join(question.answer_file_name());
+    let path_of = |question: &Question| cache.join(answer_file_name(question));
     let missing: Vec<_> = questions.iter().filter(|q| !path_of(q).exists()).collect();
     if !missing.is_empty() {
         let progress = Progress::new("Computing right answers", missing.len())?;
@@ -66,7 +50,7 @@ pub async fn answer_all(
     }
     let answered = |question: &Question| Query {
         name: question.name.clone(),
-        sql: question.sql(),
+        sql: question.sql.clone(),
         order: question.order.clone(),
         answer: path_of(question),
     };
@@ -76,7 +60,9 @@ pub async fn answer_all(
 /// Reads past the LIMIT for as long as rows tie with the last one: an engine may return any of
 /// those, and no others.
 async fn compute(session: &SessionContext, question: &Question) -> Result<RecordBatch> {
-    let frame = session.sql(&question.sql_without_limit).await?;
+    let plan = session.state().create_logical_plan(&question.sql).await?;
+    let plan = with_keys_and_no_limit(&plan, &question.order)?;
+    let frame = session.execute_logical_plan(plan).await?;
     let mut stream = frame.execute_stream().await?;
     let mut answer = RecordBatch::new_empty(stream.schema());
     while let Some(batch) = stream.try_next().await? {
@@ -90,6 +76,38 @@ async fn compute(session: &SessionContext, question: &Question) -> Result<Record
         }
     }
     without_string_views(&answer)
+}
+
+/// Appends the ORDER BY keys to the result. Taking them from the plan leaves it to DataFusion to
+/// resolve aliases, positions, aggregates and columns that are not selected.
+fn with_keys_and_no_limit(plan: &LogicalPlan, order: &RowOrder) -> Result<LogicalPlan> {
+    let plan = match (plan, order.limit) {
+        (_, None) => plan,
+        (LogicalPlan::Limit(limit), Some(_)) => &limit.input,
+        _ => bail!("the plan does not end with the LIMIT"),
+    };
+    if order.keys == 0 {
+        return Ok(plan.clone());
+    }
+    let (mut columns, sorted) = match plan {
+        LogicalPlan::Projection(shown) => (shown.expr.clone(), &*shown.input),
+        _ => (plan.schema().iter().map(Expr::from).collect(), plan),
+    };
+    let LogicalPlan::Sort(sort) = sorted else {
+        bail!("the plan does not end with the ORDER BY; move a DISTINCT ON into a subquery");
+    };
+    ensure!(
+        sort.expr.len() == order.keys,
+        "the plan has other ORDER BY keys"
+    );
+    let mut keys = Vec::new();
+    for (key, number) in sort.expr.iter().zip(1..) {
+        let name = format!("ORDER BY key {number}");
+        columns.push(key.expr.clone().unalias().alias(&name));
+        keys.push(key.with_expr(ident(name)));
+    }
+    let unsorted = LogicalPlanBuilder::from(sort.input.clone());
+    Ok(unsorted.project(columns)?.sort(keys)?.build()?)
 }
 
 /// A view keeps the whole page that it points into, and IPC would write all of it.
@@ -107,16 +125,34 @@ fn without_string_views(batch: &RecordBatch) -> Result<RecordBatch> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::StringArray;
+
     use super::*;
 
     fn first_two_of(values: &str) -> Question {
-        Question {
-            name: "q".into(),
-            sql_without_limit: format!("select * from (values {values}) t(k) order by k"),
-            order: RowOrder {
-                keys: vec!["k".into()],
-                limit: Some(2),
-            },
+        let sql = format!("select * from (values {values}) t(k) order by k limit 2");
+        Question::new("q".into(), sql).unwrap()
+    }
+
+    #[tokio::test]
+    async fn keys_that_are_not_shown_decide_order_and_ties() {
+        let session = SessionContext::new();
+        let sql = "select v from (values ('a', 1), ('b', -2), ('c', 2), ('d', 3)) t(v, k) \
+                   order by abs(k) limit 2";
+        let question = Question::new("q".into(), sql.into()).unwrap();
+        let answer = compute(&session, &question).await.unwrap();
+        let expected = Expected::new(&answer, &question.order).unwrap();
+        for (rows, right) in [
+            (["a", "b"], true),
+            (["a", "c"], true),
+            (["a", "d"], false),
+            (["b", "a"], false),
+        ] {
+            let column: ArrayRef = Arc::new(StringArray::from(rows.to_vec()));
+            let result = RecordBatch::try_from_iter([("v", column)]).unwrap();
+            assert_eq!(expected.check(&[result]).is_ok(), right, "{rows:?}");
         }
     }
 

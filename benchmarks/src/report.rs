@@ -50,6 +50,11 @@ impl Report {
         iter::once(&self.volley).chain(&self.baseline)
     }
 
+    fn label_width(&self) -> usize {
+        let names = self.volley.queries.iter().map(|query| query.name.len());
+        names.fold("query".len(), usize::max)
+    }
+
     fn write_line(
         &self,
         f: &mut fmt::Formatter<'_>,
@@ -58,7 +63,7 @@ impl Report {
         seconds_of: impl Fn(&EngineTimes) -> Option<f64>,
     ) -> fmt::Result {
         let rows = rows.map(|rows| rows.to_string()).unwrap_or_default();
-        write!(f, "{label:<5} {rows:>8}")?;
+        write!(f, "{label:<0$} {rows:>8}", self.label_width())?;
         for times in self.engines() {
             let width = column_width(times);
             match seconds_of(times) {
@@ -82,7 +87,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (suite, scale, runs) = (&self.suite, self.scale, self.runs);
         writeln!(f, "{suite} at scale {scale}: seconds, fastest of {runs}\n")?;
-        write!(f, "{:<5} {:>8}", "query", "rows")?;
+        write!(f, "{:<2$} {:>8}", "query", "rows", self.label_width())?;
         for times in self.engines() {
             write!(f, "{:>1$}", times.engine, column_width(times))?;
         }

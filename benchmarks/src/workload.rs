@@ -35,7 +35,8 @@ pub struct Query {
     pub name: String,
     pub sql: String,
     pub order: RowOrder,
-    /// An Arrow IPC file with the right answer, and any rows that tie with its last at a LIMIT.
+    /// An Arrow IPC file with the right answer, any rows that tie with its last at a LIMIT, and
+    /// each row's ORDER BY keys.
     pub answer: PathBuf,
 }
 

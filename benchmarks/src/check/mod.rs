@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::VecDeque;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
@@ -20,16 +20,25 @@ use self::cell::{Row, rows_of};
 /// A query's outermost ORDER BY and LIMIT.
 #[derive(Debug, Clone, Hash, Serialize, Deserialize)]
 pub struct RowOrder {
-    /// Result columns, by name. With none, every order is right.
-    pub keys: Vec<String>,
+    /// How many keys there are. With none, every order is right.
+    pub keys: usize,
     pub limit: Option<usize>,
+}
+
+impl RowOrder {
+    /// A right answer has the result's columns and then one for each key, since a query may
+    /// order by values that it does not show.
+    pub fn result_columns(&self, answer: &RecordBatch) -> Result<usize> {
+        let columns = answer.num_columns().checked_sub(self.keys);
+        columns.context("the right answer lacks its ORDER BY keys")
+    }
 }
 
 /// The right answer to one query.
 pub struct Expected {
     columns: Vec<String>,
+    /// Each has the values of `columns` and then its keys.
     rows: Vec<Row>,
-    key_columns: Vec<usize>,
     /// How many rows a result has, which is fewer than `rows` when a LIMIT cuts through a tie.
     row_count: usize,
     tolerance: Tolerance,
@@ -37,12 +46,10 @@ pub struct Expected {
 
 impl Expected {
     pub fn new(answer: &RecordBatch, order: &RowOrder) -> Result<Self> {
-        let schema = answer.schema();
-        let key_columns = order.keys.iter().map(|key| schema.index_of(key));
+        let fields = &answer.schema_ref().fields()[..order.result_columns(answer)?];
         Ok(Self {
-            columns: schema.fields().iter().map(|f| f.name().clone()).collect(),
+            columns: fields.iter().map(|f| f.name().clone()).collect(),
             rows: rows_of(answer)?,
-            key_columns: key_columns.collect::<Result<_, _>>()?,
             row_count: answer.num_rows().min(order.limit.unwrap_or(usize::MAX)),
             tolerance: Tolerance::BETWEEN_ENGINES,
         })
@@ -91,13 +98,14 @@ impl Expected {
 
     fn ties(&self) -> impl Iterator<Item = &[Row]> {
         self.rows.chunk_by(|a, b| {
-            let mut keys = self.key_columns.iter();
-            keys.all(|&key| a[key].accepts(&b[key], Tolerance::BETWEEN_ENGINES))
+            let mut keys = self.columns.len()..a.len();
+            keys.all(|key| a[key].accepts(&b[key], Tolerance::BETWEEN_ENGINES))
         })
     }
 
     fn wrong_columns(&self, right: &Row, actual: &Row) -> impl Iterator<Item = usize> {
-        (0..right.len()).filter(|&column| !right[column].accepts(&actual[column], self.tolerance))
+        (0..self.columns.len())
+            .filter(|&column| !right[column].accepts(&actual[column], self.tolerance))
     }
 
     /// Compares with the nearest candidate, which is most likely the row that the engine meant.

@@ -16,8 +16,8 @@ fn batch(rows: &[(i64, &str)]) -> RecordBatch {
 const RIGHT: [(i64, &str); 5] = [(1, "a"), (2, "b"), (2, "c"), (2, "d"), (3, "e")];
 
 fn ordered_by_key(limit: Option<usize>) -> Expected {
-    let keys = vec!["key".to_owned()];
-    Expected::new(&batch(&RIGHT), &RowOrder { keys, limit }).unwrap()
+    let answer = batch(&RIGHT).project(&[0, 1, 0]).unwrap();
+    Expected::new(&answer, &RowOrder { keys: 1, limit }).unwrap()
 }
 
 fn refusal(expected: &Expected, rows: &[(i64, &str)]) -> String {
@@ -25,7 +25,7 @@ fn refusal(expected: &Expected, rows: &[(i64, &str)]) -> String {
 }
 
 const ANY_ORDER: RowOrder = RowOrder {
-    keys: Vec::new(),
+    keys: 0,
     limit: None,
 };
 

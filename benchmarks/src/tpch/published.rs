@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::numeric::div;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::FieldRef;
 use tpchgen::q_and_a::answers_sf1;
 
 use crate::answer_file;
@@ -22,10 +22,11 @@ pub const SCALE: f64 = 1.0;
 pub fn confirm(number: i32, query: &Query) -> Result<()> {
     let computed = answer_file::read(&query.answer)?;
     let text = answers_sf1::answer(number).with_context(|| format!("no answer {number}"))?;
-    let published = parse(text, computed.schema())?;
-    Expected::new(&published, &query.order)?
+    let fields = computed.schema_ref().fields();
+    let published = parse(text, &fields[..query.order.result_columns(&computed)?])?;
+    Expected::new(&as_published(number, &computed)?, &query.order)?
         .with_tolerance(tolerance(number))
-        .check(&[as_published(number, &computed, query.order.limit)?])
+        .check(&[published])
         .with_context(|| {
             let path = query.answer.display();
             format!("{path} differs from the published answer to {}", query.name)
@@ -42,9 +43,9 @@ fn tolerance(number: i32) -> Tolerance {
 }
 
 /// Reads a heading and then rows of padded values between bars.
-fn parse(text: &str, schema: SchemaRef) -> Result<RecordBatch> {
+fn parse(text: &str, fields: &[FieldRef]) -> Result<RecordBatch> {
     let mut columns = Vec::<(&String, ArrayRef)>::new();
-    for (index, field) in schema.fields().iter().enumerate() {
+    for (index, field) in fields.iter().enumerate() {
         let rows = text.trim().lines().skip(1);
         let values: StringArray = rows
             .map(|row| row.split('|').nth(index).map(str::trim))
@@ -55,7 +56,7 @@ fn parse(text: &str, schema: SchemaRef) -> Result<RecordBatch> {
 }
 
 /// Drops from a full answer what the published form does not show.
-fn as_published(number: i32, answer: &RecordBatch, limit: Option<usize>) -> Result<RecordBatch> {
+fn as_published(number: i32, answer: &RecordBatch) -> Result<RecordBatch> {
     let mut columns = answer.columns().to_vec();
     for column in &mut columns {
         if let Some(strings) = column.as_string_opt::<i32>() {
@@ -67,8 +68,7 @@ fn as_published(number: i32, answer: &RecordBatch, limit: Option<usize>) -> Resu
         // The part keys lack their last two digits: 129760 appears as 1297.
         *part_keys = div(part_keys, &Int64Array::new_scalar(100))?;
     }
-    let rows = answer.num_rows().min(limit.unwrap_or(usize::MAX));
-    Ok(RecordBatch::try_new(answer.schema(), columns)?.slice(0, rows))
+    Ok(RecordBatch::try_new(answer.schema(), columns)?)
 }
 
 #[cfg(test)]
@@ -84,7 +84,7 @@ mod tests {
             name: "q06".into(),
             sql: String::new(),
             order: RowOrder {
-                keys: Vec::new(),
+                keys: 0,
                 limit: None,
             },
             answer: folder.path().join("q06.arrow"),

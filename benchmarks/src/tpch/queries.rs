@@ -3,8 +3,7 @@
 use anyhow::{Context, Result};
 use tpchgen::q_and_a::queries;
 
-use crate::check::RowOrder;
-use crate::reference::Question;
+use crate::question::Question;
 
 pub fn question(number: i32, scale: f64) -> Result<Question> {
     let template = queries::query(number).with_context(|| format!("no query {number}"))?;
@@ -15,15 +14,11 @@ pub fn question(number: i32, scale: f64) -> Result<Question> {
         _ => template.to_owned(),
     };
     let statement = statement.trim().trim_end_matches(';');
-    let sql = substitute(statement, &parameters(number, scale));
-    Ok(Question {
-        name: format!("q{number:02}"),
-        order: RowOrder {
-            keys: order_by_columns(&sql),
-            limit: limit(number),
-        },
-        sql_without_limit: sql,
-    })
+    let mut sql = substitute(statement, &parameters(number, scale));
+    if let Some(limit) = limit(number) {
+        sql += &format!("\nlimit {limit}");
+    }
+    Question::new(format!("q{number:02}"), sql)
 }
 
 fn parameters(number: i32, scale: f64) -> Vec<String> {
@@ -96,15 +91,6 @@ fn view_as_common_table(template: &str) -> Option<String> {
     Some(format!("with {heading} as (\n{body}\n)\n{select}"))
 }
 
-/// In TPC-H only the outermost query is ordered, and only by its own output columns.
-fn order_by_columns(sql: &str) -> Vec<String> {
-    let keys = sql.rsplit_once("order by").map_or("", |(_, keys)| keys);
-    keys.split(',')
-        .filter_map(|key| key.split_whitespace().next())
-        .map(str::to_owned)
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use datafusion::sql::parser::DFParser;
@@ -113,7 +99,7 @@ mod tests {
     use crate::tpch::QUERY_COUNT;
 
     fn sql(number: i32, scale: f64) -> String {
-        question(number, scale).unwrap().sql()
+        question(number, scale).unwrap().sql
     }
 
     #[test]
@@ -139,8 +125,8 @@ mod tests {
     #[test]
     fn the_order_and_the_limit_reach_the_checker() {
         let shipping = question(3, 1.0).unwrap();
-        assert_eq!(shipping.order.keys, ["revenue", "o_orderdate"]);
-        assert!(shipping.sql().ends_with("o_orderdate\nlimit 10"));
-        assert!(question(6, 1.0).unwrap().order.keys.is_empty());
+        assert_eq!(shipping.order.keys, 2);
+        assert!(shipping.sql.ends_with("o_orderdate\nlimit 10"));
+        assert_eq!(question(6, 1.0).unwrap().order.keys, 0);
     }
 }
