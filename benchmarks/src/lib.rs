@@ -1,6 +1,6 @@
 //! `volley bench`: timed queries whose every answer is checked.
 //!
-//! A suite (`tpch`) describes its tables and queries as a `Suite`, which becomes a
+//! A suite (`tpch`, `tpcds`) describes its tables and queries as a `Suite`, which becomes a
 //! `Workload` on disk. The rest knows nothing of suites: `dataset` writes the tables, `reference`
 //! computes the right answers, `runner` times an engine, `check` judges each result and `report`
 //! prints the outcome.
@@ -21,6 +21,7 @@ mod runner;
 mod shuffle;
 mod sql;
 mod suite;
+mod tpcds;
 mod tpch;
 mod workload;
 
@@ -36,6 +37,8 @@ use crate::workload::Workload;
 pub enum Command {
     /// Time the 22 TPC-H queries and check every answer
     Tpch(tpch::Options),
+    /// Time TPC-DS queries from a folder and check every answer
+    Tpcds(tpcds::Options),
     /// Check another engine's results for one query of a workload
     Check {
         /// A file with the JSON that `--prepare` printed
@@ -59,6 +62,7 @@ impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
             Self::Tpch(options) => tpch::run(options).await,
+            Self::Tpcds(options) => tpcds::run(options).await,
             Self::Check {
                 workload,
                 query,
