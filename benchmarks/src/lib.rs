@@ -1,6 +1,6 @@
 //! `volley bench`: timed queries whose every answer is checked.
 //!
-//! A suite (`tpch`, `tpcds`) describes its tables and queries as a `Suite`, which becomes a
+//! A suite (`tpch`, `tpcds`, `ops`) describes its tables and queries as a `Suite`, which becomes a
 //! `Workload` on disk. The rest knows nothing of suites: `dataset` writes the tables, `reference`
 //! computes the right answers, `runner` times an engine, `check` judges each result and `report`
 //! prints the outcome.
@@ -13,6 +13,7 @@ mod cluster;
 mod dataset;
 mod engine;
 mod machine;
+mod ops;
 mod progress;
 mod question;
 mod reference;
@@ -39,6 +40,8 @@ pub enum Command {
     Tpch(tpch::Options),
     /// Time TPC-DS queries from a folder and check every answer
     Tpcds(tpcds::Options),
+    /// Time sorts, windows, top-n, distinct, a skewed join and wide strings
+    Ops(ops::Options),
     /// Check another engine's results for one query of a workload
     Check {
         /// A file with the JSON that `--prepare` printed
@@ -63,6 +66,7 @@ impl Command {
         match self {
             Self::Tpch(options) => tpch::run(options).await,
             Self::Tpcds(options) => tpcds::run(options).await,
+            Self::Ops(options) => ops::run(options).await,
             Self::Check {
                 workload,
                 query,
