@@ -1,1 +1,1 @@
-"""Times TPC-H on Volley and its peers. The `volley` binary makes the data and checks answers."""
+"""Times a suite on Volley and its peers. The `volley` binary makes the data and checks answers."""

@@ -1,4 +1,4 @@
-"""Runs TPC-H on Volley and its peers, one after another on the same files."""
+"""Runs a benchmark suite on Volley and its peers, one after another on the same files."""
 
 import argparse
 import json
@@ -13,6 +13,7 @@ from .engines import ENGINES
 from .job import Job
 from .times import EngineTimes
 
+SUITES = ["tpch", "tpcds", "ops"]
 ENGINE_CHOICES = [*binary.REPORT_KEYS, *ENGINES]
 
 
@@ -27,9 +28,12 @@ def engine_list(text: str) -> list[str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benchmarks/peers/run", description=__doc__)
     add = parser.add_argument
+    add("suite", nargs="?", default="tpch", choices=SUITES, help="the suite (default: tpch)")
+    add("--shuffled", action="store_true", help="for tpch: tables with their rows in random order")
+    add("--query-dir", metavar="DIR", help="for tpcds: the folder of .sql files")
     add("--scale", default="1", help="the scale factor (default: 1)")
     add("--data", default="volley-data", metavar="DIR", help="where data is kept (%(default)s)")
-    add("--queries", help="only these queries, such as 1,6,9")
+    add("--queries", help="only these queries, such as 1,6,9 or top_n,lag")
     add("--runs", type=int, default=3, help="runs of each query; the fastest counts (default: 3)")
     add("--executors", type=int, default=2, help="Volley's executors, Sail's workers (default: 2)")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for Volley")
@@ -45,19 +49,20 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def tpch_flags(arguments: argparse.Namespace) -> list[str]:
-    """The flags shared with `volley bench tpch`, which validates them."""
-    values = {
-        name: getattr(arguments, name) for name in ("scale", "data", "queries", "runs", "executors")
-    }
+def bench_arguments(arguments: argparse.Namespace) -> list[str]:
+    """The suite and the flags shared with `volley bench`, which validates them."""
+    names = ("scale", "data", "query-dir", "queries", "runs", "executors")
+    values = {name: getattr(arguments, name.replace("-", "_")) for name in names}
     flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
-    return flags + [f"--set={setting}" for setting in arguments.set]
+    if arguments.shuffled:
+        flags.append("--shuffled")
+    return [arguments.suite, *flags, *(f"--set={setting}" for setting in arguments.set)]
 
 
 def prepare_job(arguments: argparse.Namespace, scratch: Path) -> Job:
     volley = arguments.volley.resolve() if arguments.volley else binary.build()
     workload_file = scratch / "workload.json"
-    workload_file.write_text(binary.prepare(volley, tpch_flags(arguments)))
+    workload_file.write_text(binary.prepare(volley, bench_arguments(arguments)))
     return Job(
         volley=volley,
         workload=json.loads(workload_file.read_text()),
@@ -72,7 +77,7 @@ def prepare_job(arguments: argparse.Namespace, scratch: Path) -> Job:
 def time_all(arguments: argparse.Namespace, job: Job) -> list[EngineTimes]:
     results = []
     if built_in := [name for name in binary.REPORT_KEYS if name in arguments.engines]:
-        results += binary.time_engines(built_in, tpch_flags(arguments), job)
+        results += binary.time_engines(built_in, bench_arguments(arguments), job)
     for name, engine in ENGINES.items():
         if name in arguments.engines:
             results.append(runner.time_engine(engine, job))

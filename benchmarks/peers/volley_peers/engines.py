@@ -35,6 +35,9 @@ def open_duckdb(job: Job) -> Iterator[RunQuery]:
         }
     ) as connection:
         connection.execute("SET parquet_metadata_cache = true")
+        # SQL leaves these two to the engine, and the right answers follow DataFusion's choice.
+        connection.execute("SET default_null_order = 'nulls_last_on_asc_first_on_desc'")
+        connection.execute("SET integer_division = true")
         for table in job.workload["tables"]:
             files = [str(file) for file in sorted(Path(table["folder"]).glob("*.parquet"))]
             connection.read_parquet(files).create_view(table["name"])

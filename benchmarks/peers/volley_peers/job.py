@@ -21,7 +21,7 @@ class Machine(TypedDict):
 
 
 class Workload(TypedDict):
-    """The parts read here of what `volley bench tpch --prepare` prints."""
+    """The parts read here of what `volley bench <suite> --prepare` prints."""
 
     suite: str
     scale: float
