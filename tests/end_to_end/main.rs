@@ -1,6 +1,7 @@
 //! Tests of the `volley` binary, as users run it. They form one program, because each costs a link.
 #![cfg(test)]
 
+mod benchmarks;
 mod catalog;
 mod command_line;
 mod differential;
@@ -11,4 +12,3 @@ mod harness;
 mod observing;
 mod recovery;
 mod results;
-mod tpch;
