@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::common::internal_err;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
+use volley_operators::parquet::ParquetScanExec;
 use volley_operators::{Plan, ShuffleReadExec, scan};
 use volley_proto::input::Kind;
 use volley_proto::{ExecutorId, Input};
@@ -20,7 +21,14 @@ pub fn bind_leaves(
     executor: &Executor,
 ) -> Result<Plan> {
     let mut inputs = inputs.into_iter().filter_map(|input| input.kind);
-    let bound = plan.transform_up(|operator| {
+    let bound = plan.transform_down(|operator| {
+        if let Some(scan) = operator.downcast_ref::<ParquetScanExec>()
+            && let Some(Kind::Files(pieces)) = inputs.next()
+        {
+            return Ok(Transformed::yes(
+                Arc::new(scan.bind(&pieces, partitions)?) as Plan
+            ));
+        }
         let (scan, reader) = (
             scan::file_scan(&operator),
             operator.downcast_ref::<ShuffleReadExec>(),

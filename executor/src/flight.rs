@@ -46,7 +46,7 @@ impl FlightService for Outputs {
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
         let fetch = Fetch::decode(request.into_inner().ticket)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let (schema, batches) = (self.0.read(&fetch.parts))
+        let (schema, batches) = (self.0.read(&fetch))
             .map_err(|error| Status::not_found(error.message().into_owned()))?;
         // Batches were sized when they were stored, and must arrive with the types they had.
         let frames = FlightDataEncoderBuilder::new()

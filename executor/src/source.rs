@@ -30,11 +30,17 @@ pub struct Source {
 }
 
 impl ShuffleSource for Source {
-    fn open(&self, partition: usize, schema: SchemaRef) -> SendableRecordBatchStream {
+    fn open(
+        &self,
+        partition: usize,
+        columns: Option<&[usize]>,
+        schema: SchemaRef,
+    ) -> SendableRecordBatchStream {
+        let columns = Vec::from_iter(columns.into_iter().flatten().map(|&it| it as u32));
         let outputs = &self.input.outputs;
         let batches = if self.input.ordered {
             let runs = outputs.chunk_by(|one, next| one.executor == next.executor);
-            let runs = runs.filter_map(|run| self.read(&Vec::from_iter(run), partition));
+            let runs = runs.filter_map(|run| self.read(&Vec::from_iter(run), partition, &columns));
             stream::iter(Vec::from_iter(runs)).flatten().boxed()
         } else {
             let mut by_executor: BTreeMap<ExecutorId, Vec<&Location>> = BTreeMap::new();
@@ -42,7 +48,8 @@ impl ShuffleSource for Source {
                 by_executor.entry(output.executor).or_default().push(output);
             }
             let each = by_executor.values();
-            stream::select_all(each.filter_map(|outputs| self.read(outputs, partition))).boxed()
+            stream::select_all(each.filter_map(|outputs| self.read(outputs, partition, &columns)))
+                .boxed()
         };
         Box::pin(RecordBatchStreamAdapter::new(schema, batches))
     }
@@ -50,7 +57,7 @@ impl ShuffleSource for Source {
 
 impl Source {
     /// The partition's buckets of `outputs`, which one executor holds; `None` if it has none.
-    fn read(&self, outputs: &[&Location], partition: usize) -> Option<Batches> {
+    fn read(&self, outputs: &[&Location], partition: usize, columns: &[u32]) -> Option<Batches> {
         let parts = outputs.iter().filter_map(|output| {
             let of_task = self.input.buckets;
             let of_task = of_task.map_or(0..output.buckets, |range| range.start..range.end);
@@ -63,6 +70,10 @@ impl Source {
         });
         let parts: Vec<Part> = parts.collect();
         let holder = outputs.first().filter(|_| !parts.is_empty())?;
+        let fetch = Fetch {
+            parts,
+            columns: columns.to_vec(),
+        };
         let (stage, executor, url) = (self.stage, holder.executor, holder.url.clone());
         let lost = move |cause: String| {
             DataFusionError::from(Fault::InputLost(InputLost {
@@ -73,7 +84,7 @@ impl Source {
         };
         if executor == self.this_executor {
             let store = Arc::clone(&self.store);
-            let batches = async move { store.read(&parts).map(|(_, batches)| batches) };
+            let batches = async move { store.read(&fetch).map(|(_, batches)| batches) };
             let batches = batches.try_flatten_stream();
             return Some(
                 batches
@@ -82,7 +93,7 @@ impl Source {
             );
         }
         let peers = Arc::clone(&self.peers);
-        let frames = async move { peers.fetch(&url, Fetch { parts }.encode_to_vec()).await };
+        let frames = async move { peers.fetch(&url, fetch.encode_to_vec()).await };
         let frames = frames.try_flatten_stream().map_err(FlightError::from);
         let batches = FlightRecordBatchStream::new_from_flight_data(frames);
         let batches = batches.map_err(move |error| match error {

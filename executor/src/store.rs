@@ -18,7 +18,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use volley_operators::ipc;
 use volley_proto::fetch::Part;
-use volley_proto::{AttemptId, QueryId};
+use volley_proto::{AttemptId, Fetch, QueryId};
 
 use crate::fault::Fault;
 
@@ -83,8 +83,8 @@ impl Store {
         released.map(|(_, output)| output).collect()
     }
 
-    /// The rows of `parts`, which are of one stage, in order.
-    pub fn read(&self, parts: &[Part]) -> Result<(SchemaRef, Batches)> {
+    /// The rows of the parts, which are of one stage, in order.
+    pub fn read(&self, Fetch { parts, columns }: &Fetch) -> Result<(SchemaRef, Batches)> {
         let missing = || exec_datafusion_err!("the executor does not hold that output");
         let outputs = self.outputs.lock();
         let mut schema = None;
@@ -96,7 +96,14 @@ impl Store {
             streams.push(output.read(buckets.start as usize..buckets.end as usize));
         }
         let schema = schema.ok_or_else(missing)?;
-        Ok((schema, stream::iter(streams).flatten().boxed()))
+        let batches = stream::iter(streams).flatten();
+        if columns.is_empty() {
+            return Ok((schema, batches.boxed()));
+        }
+        let columns = Vec::from_iter(columns.iter().map(|&column| column as usize));
+        let schema = Arc::new(schema.project(&columns)?);
+        let batches = batches.map(move |batch| Ok(batch?.project(&columns)?));
+        Ok((schema, batches.boxed()))
     }
 
     pub fn memory_bytes(&self) -> u64 {

@@ -8,8 +8,6 @@ use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_plan::proto::ExtensionPlanFromProto;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{
@@ -23,11 +21,14 @@ use datafusion_proto::protobuf::{
 };
 use prost::Message;
 
+use crate::expression::known_subquery;
+use crate::parquet::ParquetScanExec;
 use crate::recursion::RecursionCodec;
 use crate::{Plan, ShuffleReadExec, ShuffleWriteExec};
 
 /// Lets [`decode`] rebuild Volley's operators in contexts made from `config`.
 pub fn register_operators(config: &mut SessionConfig) -> Result<()> {
+    config.update_extension(ParquetScanExec::register_proto)?;
     config.update_extension(ShuffleReadExec::register_proto)?;
     config.update_extension(ShuffleWriteExec::register_proto)
 }
@@ -104,10 +105,8 @@ impl PhysicalProtoConverterExtension for Converter {
         expr: &Arc<dyn PhysicalExpr>,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalExprNode> {
-        if let Some(subquery) = expr.downcast_ref::<ScalarSubqueryExpr>()
-            && let Some(value) = subquery.results().get(subquery.index())
-        {
-            return DefaultPhysicalProtoConverter {}.physical_expr_to_proto(&lit(value), codec);
+        if let Some(value) = known_subquery(expr) {
+            return DefaultPhysicalProtoConverter {}.physical_expr_to_proto(&value, codec);
         }
         let node = to_proto::serialize_physical_expr_with_converter(expr, codec, self)?;
         if expr.children().is_empty() {

@@ -4,9 +4,13 @@
 //! [`ShuffleSource`] and [`ShuffleSink`], which the executor implements.
 
 pub mod codec;
+pub mod expression;
 pub mod ipc;
+pub mod key_filter;
+pub mod keys;
 pub mod options;
 mod pack;
+pub mod parquet;
 mod recursion;
 pub mod sample;
 pub mod scan;
@@ -15,7 +19,7 @@ mod shuffle_write;
 
 use std::sync::Arc;
 
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
 pub use shuffle_read::{ReadMode, ShuffleReadExec, ShuffleSource};
 pub use shuffle_write::{Routing, ShuffleSink, ShuffleWriteExec, build_fingerprint};
@@ -24,6 +28,7 @@ pub use shuffle_write::{Routing, ShuffleSink, ShuffleWriteExec, build_fingerprin
 pub const STACK_BYTES: usize = 64 << 20;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
+pub type Expr = Arc<dyn PhysicalExpr>;
 
 /// Every operator of `plan`, parents first. Task inputs and metrics are listed in this order.
 pub fn operators(plan: &Plan) -> Vec<&Plan> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Statistics, internal_datafusion_err, internal_err};
+use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
@@ -15,7 +15,7 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::proto::{
     ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
 };
-use datafusion::physical_plan::statistics::StatisticsArgs;
+
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_proto::protobuf::{self, PhysicalPlanNode};
@@ -49,7 +49,12 @@ impl ReadMode {
 /// One task's share of an earlier stage's output.
 pub trait ShuffleSource: fmt::Debug + Send + Sync {
     /// Fetches nothing until it is polled. A partition may be opened more than once.
-    fn open(&self, partition: usize, schema: SchemaRef) -> SendableRecordBatchStream;
+    fn open(
+        &self,
+        partition: usize,
+        columns: Option<&[usize]>,
+        schema: SchemaRef,
+    ) -> SendableRecordBatchStream;
 }
 
 #[derive(Debug, Clone)]
@@ -57,8 +62,8 @@ pub struct ShuffleReadExec {
     stage: StageId,
     mode: ReadMode,
     properties: Arc<PlanProperties>,
-    /// What the planner knows of the rows; it does not travel.
-    statistics: Arc<Statistics>,
+    /// Those of the stored columns that are read; `None` for all.
+    columns: Option<Vec<usize>>,
     /// Set on the executor.
     source: Option<Arc<dyn ShuffleSource>>,
     metrics: ExecutionPlanMetricsSet,
@@ -71,7 +76,6 @@ impl ShuffleReadExec {
         schema: SchemaRef,
         partitioning: Partitioning,
     ) -> Self {
-        let statistics = Arc::new(Statistics::new_unknown(&schema));
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             partitioning,
@@ -82,23 +86,50 @@ impl ShuffleReadExec {
             stage,
             mode,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
-            statistics,
+            columns: None,
             source: None,
             metrics: ExecutionPlanMetricsSet::new(),
         }
     }
 
-    pub fn with_statistics(self, statistics: Arc<Statistics>) -> Self {
-        Self { statistics, ..self }
+    fn reshaped(&self, mode: ReadMode, partitions: usize) -> Self {
+        let partitioning = Partitioning::UnknownPartitioning(partitions);
+        Self {
+            columns: self.columns.clone(),
+            ..Self::new(self.stage, mode, self.schema(), partitioning)
+        }
+    }
+
+    pub fn with_mode(&self, mode: ReadMode) -> Self {
+        let partitions = self.properties.partitioning.partition_count();
+        self.reshaped(mode, if mode.divides() { partitions } else { 1 })
+    }
+
+    /// A reader of all rows, and only these of its columns.
+    pub fn whole_columns(&self, outputs: &[usize]) -> Result<Self> {
+        let stored = |&output: &usize| self.columns().map_or(output, |columns| columns[output]);
+        let schema = Arc::new(self.schema().project(outputs)?);
+        Ok(Self {
+            columns: Some(outputs.iter().map(stored).collect()),
+            ..Self::new(
+                self.stage,
+                ReadMode::All,
+                schema,
+                Partitioning::UnknownPartitioning(1),
+            )
+        })
     }
 
     /// The reader of one task, with `partitions` partitions.
     pub fn bind(&self, source: Arc<dyn ShuffleSource>, partitions: usize) -> Self {
-        let partitioning = Partitioning::UnknownPartitioning(partitions);
         Self {
             source: Some(source),
-            ..Self::new(self.stage, self.mode, self.schema(), partitioning)
+            ..self.reshaped(self.mode, partitions)
         }
+    }
+
+    pub fn columns(&self) -> Option<&[usize]> {
+        self.columns.as_deref()
     }
 
     pub fn stage(&self) -> StageId {
@@ -152,7 +183,7 @@ impl ExecutionPlan for ShuffleReadExec {
         };
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let batches = source
-            .open(partition, self.schema())
+            .open(partition, self.columns(), self.schema())
             .inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
         let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
         Ok(make_cooperative(Box::pin(batches)))
@@ -162,20 +193,12 @@ impl ExecutionPlan for ShuffleReadExec {
         Some(self.metrics.clone_inner())
     }
 
-    fn statistics_from_inputs(
-        &self,
-        _: &[Arc<Statistics>],
-        _: &StatisticsArgs,
-    ) -> Result<Arc<Statistics>> {
-        Ok(Arc::clone(&self.statistics))
-    }
-
     fn try_to_proto(&self, ctx: &ExecutionPlanEncodeCtx<'_>) -> Result<Option<PhysicalPlanNode>> {
         let Self {
             stage,
             mode,
             properties,
-            statistics: _,
+            columns,
             source: _,
             metrics: _,
         } = self;
@@ -184,6 +207,7 @@ impl ExecutionPlan for ShuffleReadExec {
             mode: *mode as i32,
             schema: self.schema().as_ref().try_into()?,
             partitions: properties.partitioning.partition_count() as u32,
+            columns: columns.iter().flatten().map(|&it| it as u32).collect(),
         };
         ctx.extension_node::<Self>(node.encode_to_vec(), Vec::new())
             .map(Some)
@@ -200,6 +224,9 @@ struct Node {
     schema: protobuf::Schema,
     #[prost(uint32, tag = 4)]
     partitions: u32,
+    /// Empty for all.
+    #[prost(uint32, repeated, tag = 5)]
+    columns: Vec<u32>,
 }
 
 impl ExtensionPlanFromProto for ShuffleReadExec {
@@ -212,12 +239,17 @@ impl ExtensionPlanFromProto for ShuffleReadExec {
                 mode,
                 schema,
                 partitions,
+                columns,
             },
             _,
         ) = extension(node)?;
         let mode = ReadMode::try_from(mode).map_err(|error| internal_datafusion_err!("{error}"))?;
         let partitioning = Partitioning::UnknownPartitioning(partitions as usize);
         let schema = decode_schema(&schema)?;
-        Ok(Arc::new(Self::new(stage, mode, schema, partitioning)))
+        let columns = Vec::from_iter(columns.into_iter().map(|it| it as usize));
+        Ok(Arc::new(Self {
+            columns: (!columns.is_empty()).then_some(columns),
+            ..Self::new(stage, mode, schema, partitioning)
+        }))
     }
 }

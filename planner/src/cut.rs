@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::stats::Precision;
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Statistics, internal_datafusion_err};
+use datafusion::common::{ScalarValue, SplitPoint, internal_datafusion_err};
 use datafusion::error::Result;
-use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalExpr, RangePartitioning};
+use datafusion::physical_expr::{LexOrdering, Partitioning, PhysicalSortExpr, RangePartitioning};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
 use datafusion::physical_optimizer::limit_pushdown::LimitPushdown;
@@ -18,16 +19,18 @@ use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
 use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
 use parking_lot::Mutex;
 use volley_operators::options::is_for_datafusion;
+use volley_operators::parquet::ParquetScanExec;
 use volley_operators::{
-    Plan, ReadMode, Routing, ShuffleReadExec, ShuffleWriteExec, codec, operators, scan,
+    Expr, Plan, ReadMode, Routing, ShuffleReadExec, ShuffleWriteExec, codec, operators, scan,
 };
 use volley_proto::{StageId, StagePlan};
 
-use crate::place::{Fragment, Spread};
+use crate::estimate::Estimator;
+use crate::place::{Buckets, Fragment, Spread};
 use crate::repeatable::is_repeatable;
 use crate::settings::{MAX_BUCKETS, Settings};
 use crate::tasks::{self, Leaf};
-use crate::{Capacity, Finished, Input, Query, Runner, Stage, estimate};
+use crate::{Capacity, Finished, Input, Query, Runner, Stage};
 
 /// The partition count of every divided plan, until an executor puts in its number of cores.
 pub const MANY: usize = 2;
@@ -41,8 +44,9 @@ const MIN_BUCKETS_PER_CORE: usize = 4;
 /// Why a stage's rows are stored, which decides how they are routed.
 #[derive(Debug, Clone)]
 pub enum Exchange {
-    Hash(Vec<Arc<dyn PhysicalExpr>>, usize),
-    /// The bounds, and the number of ranges that was asked for.
+    /// For rows with equal keys to meet.
+    Keyed(Vec<Expr>, Buckets),
+    /// For a sort: the bounds, and the number of ranges that was asked for.
     Range(RangePartitioning, usize),
     /// Stays where it is while its keys are sampled for a range exchange.
     Sample(LexOrdering),
@@ -59,8 +63,8 @@ pub enum Exchange {
 impl Exchange {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Hash(..) => "hash",
-            Self::Range(..) => "range",
+            Self::Keyed(_, Buckets::Hashed(_)) => "hash",
+            Self::Keyed(_, Buckets::Ranges(_)) | Self::Range(..) => "range",
             Self::Sample(_) => "sample",
             Self::Broadcast => "broadcast",
             Self::Gather => "gather",
@@ -70,13 +74,24 @@ impl Exchange {
         }
     }
 
-    fn routing(&self) -> Routing {
-        match self {
-            Self::Hash(keys, buckets) => Routing::Hash(keys.clone(), *buckets),
+    fn routing(&self, schema: &Schema) -> Result<Routing> {
+        Ok(match self {
+            Self::Keyed(keys, Buckets::Hashed(count)) => Routing::Hash(keys.clone(), *count),
+            Self::Keyed(keys, Buckets::Ranges(bounds)) => {
+                let key_type = keys[0].data_type(schema)?;
+                let starts = bounds.starts().iter().map(|&start| {
+                    let start = ScalarValue::from(start).cast_to(&key_type)?;
+                    Ok(SplitPoint::new(vec![start]))
+                });
+                let nulls_first = SortOptions::new(false, true);
+                let order = PhysicalSortExpr::new(Arc::clone(&keys[0]), nulls_first);
+                let starts = starts.collect::<Result<_>>()?;
+                Routing::Range(RangePartitioning::try_new([order].into(), starts)?)
+            }
             Self::Range(ranges, _) => Routing::Range(ranges.clone()),
             Self::Sample(ordering) => Routing::Sample(ordering.clone()),
             _ => Routing::Keep,
-        }
+        })
     }
 }
 
@@ -128,25 +143,30 @@ pub struct Stored {
     pub bucket_bytes: Vec<u64>,
     pub finished: Option<Finished>,
     schema: SchemaRef,
-    statistics: Arc<Statistics>,
 }
 
 impl Stored {
+    pub fn is_empty(&self) -> bool {
+        self.finished
+            .as_ref()
+            .is_some_and(|finished| finished.rows() == 0)
+    }
+
     pub fn read(&self, mode: ReadMode) -> Fragment {
         let (spread, partitioning) = match (mode, &self.exchange) {
             (ReadMode::All | ReadMode::InOrder, _) => {
                 (Spread::One, Partitioning::UnknownPartitioning(1))
             }
             // DataFusion follows these keys through the operators above.
-            (ReadMode::Buckets, Exchange::Hash(keys, buckets)) => (
-                Spread::Hashed(*buckets),
+            (ReadMode::Buckets, Exchange::Keyed(keys, buckets)) => (
+                Spread::Keyed(buckets.clone()),
                 Partitioning::Hash(keys.clone(), MANY),
             ),
             _ => (Spread::Any, Partitioning::UnknownPartitioning(MANY)),
         };
         let reader = ShuffleReadExec::new(self.stage, mode, Arc::clone(&self.schema), partitioning);
         Fragment {
-            plan: Arc::new(reader.with_statistics(Arc::clone(&self.statistics))),
+            plan: Arc::new(reader),
             spread,
         }
     }
@@ -158,6 +178,7 @@ pub struct Cutter<'a> {
     pub settings: Settings,
     /// Whether the query is so small that it runs as one task.
     pub small: bool,
+    pub estimator: Estimator,
     pub stored: Mutex<BTreeMap<StageId, Arc<Stored>>>,
     /// Materialised `WITH` bodies, by DataFusion's id for them.
     pub materialised: Mutex<HashMap<u64, Arc<Stored>>>,
@@ -169,16 +190,19 @@ pub struct Cutter<'a> {
 
 impl<'a> Cutter<'a> {
     pub fn new(query: &'a Query, runner: &'a dyn Runner, execute: bool) -> Self {
-        let extensions = &query.state.config_options().extensions;
-        let settings = extensions.get::<Settings>().cloned().unwrap_or_default();
+        let settings = Settings::of(query.state.config_options());
         let operators = operators(&query.plan);
-        let scans = operators.iter().copied().filter_map(scan::file_scan);
-        let small = scans.map(scan::file_bytes).sum::<u64>() < settings.small_query_bytes
+        let scanned = operators.iter().filter_map(|operator| {
+            let own = operator.downcast_ref().map(ParquetScanExec::weight);
+            own.or_else(|| scan::file_scan(operator).map(scan::file_bytes))
+        });
+        let small = scanned.sum::<u64>() < settings.small_query_bytes
             && !operators.iter().any(|op| op.is::<MaterializedCteExec>());
         Self {
             query,
             settings,
             small,
+            estimator: Estimator::default(),
             stored: Mutex::default(),
             materialised: Mutex::default(),
             runner,
@@ -221,13 +245,16 @@ impl<'a> Cutter<'a> {
             Exchange::Result => self.query.schema(),
             _ => fragment.plan.schema(),
         };
-        let plan: Plan = Arc::new(ShuffleWriteExec::new(plan, schema, exchange.routing()));
+        let routing = exchange.routing(&schema)?;
+        let plan: Plan = Arc::new(ShuffleWriteExec::new(plan, schema, routing));
 
         let stored = self.stored.lock();
         let mut leaves = Vec::new();
         for operator in operators(&plan) {
             if let Some(scan) = scan::file_scan(operator) {
                 leaves.push(Leaf::Scan(scan));
+            } else if let Some(scan) = operator.downcast_ref::<ParquetScanExec>() {
+                leaves.push(Leaf::Parquet(scan.pieces(), scan.is_by_ranges()));
             } else if let Some(reader) = operator.downcast_ref::<ShuffleReadExec>() {
                 let input = stored.get(&reader.stage());
                 let input = input.ok_or_else(|| internal_datafusion_err!("unknown stage"))?;
@@ -256,16 +283,16 @@ impl<'a> Cutter<'a> {
     pub async fn store(&self, fragment: Fragment, exchange: Exchange) -> Result<Arc<Stored>> {
         let draft = self.cut(&fragment, &exchange)?;
         let (stage, plan, tasks) = (draft.id, Arc::clone(&draft.plan), draft.tasks.len());
-        let mut statistics = Arc::unwrap_or_clone(estimate::statistics(&fragment.plan));
+        let mut estimate = self.estimator.of(&fragment.plan);
         let finished = match self.execute {
             true => Some(self.runner.run(draft.encode(self.query)?).await?),
             false => None,
         };
+        let schema = fragment.plan.schema();
         let (bytes, bucket_bytes) = match &finished {
-            Some(Finished { outputs, .. }) => {
-                let rows = outputs.iter().map(|output| output.rows as usize).sum();
-                statistics.num_rows = Precision::Inexact(rows);
-                let mut sums = vec![0; exchange.routing().buckets().unwrap_or(0)];
+            Some(finished @ Finished { outputs, .. }) => {
+                estimate = estimate.resized(finished.rows() as f64);
+                let mut sums = vec![0; exchange.routing(&schema)?.buckets().unwrap_or(0)];
                 for output in outputs {
                     for (sum, bytes) in sums.iter_mut().zip(&output.bucket_bytes) {
                         *sum += bytes;
@@ -275,9 +302,10 @@ impl<'a> Cutter<'a> {
                 (each.sum(), sums)
             }
             None => {
-                let bytes = estimate::bytes(&fragment.plan);
-                let buckets = match exchange {
-                    Exchange::Hash(_, buckets) | Exchange::Range(_, buckets) => buckets,
+                let bytes = estimate.bytes(&schema);
+                let buckets = match &exchange {
+                    Exchange::Keyed(_, buckets) => buckets.count(),
+                    Exchange::Range(_, buckets) => *buckets,
                     _ => 0,
                 };
                 (bytes, vec![bytes / buckets.max(1) as u64; buckets])
@@ -291,10 +319,9 @@ impl<'a> Cutter<'a> {
             bytes,
             bucket_bytes,
             finished,
-            schema: fragment.plan.schema(),
-            // Inexact, because a task sees a part, and a second attempt may differ.
-            statistics: Arc::new(statistics.to_inexact()),
+            schema,
         });
+        self.estimator.record(stage, estimate);
         self.stored.lock().insert(stage, Arc::clone(&stored));
         Ok(stored)
     }

@@ -20,7 +20,7 @@ pub async fn explain(
     analyze: bool,
 ) -> Result<Vec<(String, String)>> {
     let cutter = Cutter::new(query, runner, analyze);
-    let result = cutter.place(&query.plan).await?;
+    let result = cutter.place_query().await?;
     cutter.store(result, Exchange::Result).await?;
     let stages = cutter.stored.into_inner().into_values();
     Ok(stages

@@ -12,12 +12,16 @@
 mod cut;
 mod estimate;
 mod explain;
+mod joins;
+mod lineage;
 mod output;
 pub mod parameters;
 mod parse;
 mod place;
 mod query;
 mod repeatable;
+mod repeats;
+mod scans;
 mod settings;
 mod stage;
 mod tasks;

@@ -29,7 +29,8 @@ use volley_storage::{FileTable, Table};
 
 use crate::cut::{Cutter, Exchange, MANY};
 use crate::output::for_client;
-use crate::settings::Settings;
+use crate::scans::with_own_scans;
+use crate::settings::{Rewrite, Settings};
 use crate::{Runner, Stage};
 
 /// The state that every session's is derived from.
@@ -78,8 +79,12 @@ impl Query {
         let Some(Hidden(plan)) = hidden.downcast_ref() else {
             return not_impl_err!("{} inside a query", hidden.name());
         };
+        let mut plan = Arc::clone(plan);
+        if Settings::of(state.config_options()).allows(Rewrite::ParquetScan) {
+            plan = with_own_scans(plan, state.runtime_env()).await?;
+        }
         Ok(Self {
-            plan: for_client(Arc::clone(plan))?,
+            plan: for_client(plan)?,
             state,
             options,
         })
@@ -93,7 +98,7 @@ impl Query {
     /// Runs every stage but the last, which it returns: that one runs as fast as the client reads.
     pub async fn run_to_result(&self, runner: &dyn Runner) -> Result<Stage> {
         let cutter = Cutter::new(self, runner, true);
-        let fragment = cutter.place(&self.plan).await?;
+        let fragment = cutter.place_query().await?;
         cutter.cut(&fragment, &Exchange::Result)?.encode(self)
     }
 }

@@ -3,29 +3,18 @@
 //! Order and batching never count. If the rows themselves may differ, a reader of the old output
 //! and a reader of the new could together lose or double some.
 
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
+use volley_operators::expression::any_in_plan;
 use volley_operators::{Plan, operators};
 
-use crate::place::is_window;
+use crate::place::window_exprs;
 
 pub fn is_repeatable(plan: &Plan) -> Result<bool> {
-    for operator in operators(plan) {
-        let volatile = operator.apply_expressions(&mut |expr| {
-            Ok(match is_volatile(expr) {
-                true => TreeNodeRecursion::Stop,
-                false => TreeNodeRecursion::Continue,
-            })
-        })? == TreeNodeRecursion::Stop;
-        if volatile || depends_on_arrival(operator) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    Ok(!any_in_plan(plan, is_volatile)? && !operators(plan).into_iter().any(depends_on_arrival))
 }
 
 fn depends_on_arrival(operator: &Plan) -> bool {
@@ -35,7 +24,9 @@ fn depends_on_arrival(operator: &Plan) -> bool {
         return aggregate.limit_options().is_some()
             || is_final && !aggregate.aggr_expr().iter().all(|call| is_exact(call));
     }
-    operator.fetch().is_some() || operator.is::<GlobalLimitExec>() || is_window(operator)
+    operator.fetch().is_some()
+        || operator.is::<GlobalLimitExec>()
+        || window_exprs(operator).is_some()
 }
 
 fn is_exact(call: &AggregateFunctionExpr) -> bool {

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use bytesize::ByteSize;
 use datafusion::common::{config_datafusion_err, config_err};
-use datafusion::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
+use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::error::Result;
 
 /// Each bucket costs every writing partition a buffer, and every task report a number.
@@ -16,6 +16,47 @@ pub struct Settings {
     pub broadcast_bytes: Option<u64>,
     pub small_query_bytes: u64,
     pub task_bytes: u64,
+    disabled_rewrites: Vec<Rewrite>,
+}
+
+/// The optimisations that a session can switch off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rewrite {
+    ParquetScan,
+    JoinOrder,
+    RuntimeFilters,
+    Clustering,
+    SharedSubplans,
+}
+
+const REWRITES: [(&str, Rewrite); 5] = [
+    ("parquet_scan", Rewrite::ParquetScan),
+    ("join_order", Rewrite::JoinOrder),
+    ("runtime_filters", Rewrite::RuntimeFilters),
+    ("clustering", Rewrite::Clustering),
+    ("shared_subplans", Rewrite::SharedSubplans),
+];
+
+fn rewrite(name: &str) -> Result<Rewrite> {
+    let found = REWRITES.iter().find(|it| it.0.eq_ignore_ascii_case(name));
+    found.map(|(_, rewrite)| *rewrite).ok_or_else(|| {
+        let known = REWRITES.map(|(name, _)| name).join(", ");
+        config_datafusion_err!("there is no rewrite '{name}'; there are {known}")
+    })
+}
+
+impl Settings {
+    pub fn of(options: &ConfigOptions) -> Self {
+        options
+            .extensions
+            .get::<Self>()
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    pub fn allows(&self, rewrite: Rewrite) -> bool {
+        !self.disabled_rewrites.contains(&rewrite)
+    }
 }
 
 impl Default for Settings {
@@ -25,6 +66,7 @@ impl Default for Settings {
             broadcast_bytes: None,
             small_query_bytes: 8 << 20,
             task_bytes: 512 << 20,
+            disabled_rewrites: Vec::new(),
         }
     }
 }
@@ -60,6 +102,10 @@ impl ExtensionOptions for Settings {
             "broadcast_bytes" => self.broadcast_bytes = Some(size()?),
             "small_query_bytes" => self.small_query_bytes = size()?,
             "task_bytes" => self.task_bytes = size()?.max(1),
+            "disabled_rewrites" => {
+                let names = value.split(',').map(str::trim).filter(|it| !it.is_empty());
+                self.disabled_rewrites = names.map(rewrite).collect::<Result<_>>()?;
+            }
             "scan_cache" if value.eq_ignore_ascii_case("false") => {}
             "scan_cache" => {
                 return config_err!("volley.{name} can only be false: this version has no cache");
@@ -78,7 +124,13 @@ impl ExtensionOptions for Settings {
             value,
             description,
         };
+        let disabled = REWRITES.iter().filter(|it| !self.allows(it.1));
         vec![
+            entry(
+                "disabled_rewrites",
+                Some(Vec::from_iter(disabled.map(|it| it.0)).join(",")),
+                "Optimisations that are switched off, with commas between them",
+            ),
             entry(
                 "shuffle_partitions",
                 self.shuffle_partitions.map(|buckets| buckets.to_string()),

@@ -48,6 +48,12 @@ pub struct Finished {
     pub elapsed: Duration,
 }
 
+impl Finished {
+    pub fn rows(&self) -> u64 {
+        self.outputs.iter().map(|output| output.rows).sum()
+    }
+}
+
 #[async_trait]
 pub trait Runner: Send + Sync {
     fn capacity(&self) -> Capacity;

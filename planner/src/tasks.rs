@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::error::Result;
+use volley_operators::parquet::{Piece, encode_pieces};
 use volley_operators::{ReadMode, scan, share_of};
 
 use crate::cut::Stored;
@@ -19,6 +20,8 @@ const MIN_TASK_BYTES: u64 = 256 << 10;
 
 pub enum Leaf<'a> {
     Scan(&'a FileScanConfig),
+    /// With whether each piece is a bucket.
+    Parquet(Vec<Piece>, bool),
     Read(&'a Stored, ReadMode),
 }
 
@@ -30,6 +33,14 @@ pub fn task_count(leaves: &[Leaf], settings: &Settings, capacity: Capacity) -> u
             Leaf::Scan(scan) => {
                 load += scan::file_bytes(scan);
                 most = most.max(scan::max_shares(scan));
+            }
+            Leaf::Parquet(pieces, by_ranges) => {
+                load += pieces.iter().map(Piece::weight).sum::<u64>();
+                most = most.max(pieces.len());
+                // A range for each core keeps hash tables small.
+                if *by_ranges {
+                    least = least.max(pieces.len() * capacity.executors / capacity.cores);
+                }
             }
             Leaf::Read(stored, ReadMode::Buckets) => {
                 load = load.saturating_add(stored.bytes.saturating_mul(SHUFFLE_WEIGHT));
@@ -60,6 +71,20 @@ pub fn divide(leaves: &[Leaf], count: usize) -> Result<Vec<Vec<Input>>> {
                 .iter()
                 .map(|files| scan::encode_files(files).map(Input::Files))
                 .collect::<Result<_>>()?,
+            Leaf::Parquet(pieces, by_ranges) => {
+                let shares = match by_ranges {
+                    true => bucket_ranges[&pieces.len()].clone(),
+                    false => {
+                        balanced_ranges(&Vec::from_iter(pieces.iter().map(Piece::weight)), count)
+                    }
+                };
+                let shares = shares
+                    .iter()
+                    .map(|it| &pieces[it.start as usize..it.end as usize]);
+                shares
+                    .map(|share| encode_pieces(share).map(Input::Files))
+                    .collect::<Result<_>>()?
+            }
             Leaf::Read(stored, mode) => (0..count)
                 .map(|task| Input::Shuffle {
                     stage: stored.stage,
@@ -85,12 +110,15 @@ pub fn divide(leaves: &[Leaf], count: usize) -> Result<Vec<Vec<Input>>> {
 fn bucket_ranges(leaves: &[Leaf], count: usize) -> BTreeMap<usize, Vec<Range<u32>>> {
     let mut weights: BTreeMap<usize, Vec<u64>> = BTreeMap::new();
     for leaf in leaves {
-        if let Leaf::Read(Stored { bucket_bytes, .. }, ReadMode::Buckets) = leaf {
-            let sums = weights.entry(bucket_bytes.len());
-            let sums = sums.or_insert_with(|| vec![1; bucket_bytes.len()]);
-            for (sum, bytes) in sums.iter_mut().zip(bucket_bytes) {
-                *sum = sum.saturating_add(*bytes);
-            }
+        let bucket_bytes = match leaf {
+            Leaf::Read(stored, ReadMode::Buckets) => stored.bucket_bytes.clone(),
+            Leaf::Parquet(pieces, true) => pieces.iter().map(Piece::weight).collect(),
+            _ => continue,
+        };
+        let sums = weights.entry(bucket_bytes.len());
+        let sums = sums.or_insert_with(|| vec![1; bucket_bytes.len()]);
+        for (sum, bytes) in sums.iter_mut().zip(bucket_bytes) {
+            *sum = sum.saturating_add(bytes);
         }
     }
     let weights = weights.into_iter();

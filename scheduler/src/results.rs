@@ -1,6 +1,6 @@
 //! A query's rows on their way to the client: task by task, as Flight frames that are not decoded.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 
 use arrow_flight::FlightData;
 use arrow_flight::encode::FlightDataEncoderBuilder;
@@ -97,9 +97,8 @@ struct Progress {
 
 impl Progress {
     fn add(&mut self, frame: &FlightData) {
-        let mut hasher = RandomState::with_seed(self.digest).build_hasher();
-        (&frame.data_header, &frame.data_body).hash(&mut hasher);
-        self.digest = hasher.finish();
+        self.digest =
+            RandomState::with_seed(self.digest).hash_one((&frame.data_header, &frame.data_body));
         self.frames += 1;
     }
 }
@@ -122,10 +121,11 @@ async fn fetch(
         id: output.id,
         buckets: Some(BucketRange { start, end }),
     }];
-    let mut frames = match peers
-        .fetch(&output.url, Fetch { parts }.encode_to_vec())
-        .await
-    {
+    let fetch = Fetch {
+        parts,
+        columns: Vec::new(),
+    };
+    let mut frames = match peers.fetch(&output.url, fetch.encode_to_vec()).await {
         // The first frame is the schema.
         Ok(frames) => frames.enumerate().filter_map(|(index, frame)| {
             std::future::ready((index > 0 || frame.is_err()).then_some(frame))

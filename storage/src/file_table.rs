@@ -58,7 +58,10 @@ impl FileTable {
             // Declared columns may rename the header's; inferred ones came from it.
             assume("match_columns_by_header", inferred);
         }
-        let table = ListingTableFactory::new().create(state, &statement).await?;
+        let table = ListingTableFactory::new().create(state, &statement).await;
+        let table = table.map_err(|error| {
+            error.context(format!("reading {}", statement.locations.join(", ")))
+        })?;
         let Some(table) = table.downcast_ref::<ListingTable>() else {
             return not_impl_err!("tables stored as {}", statement.file_type);
         };

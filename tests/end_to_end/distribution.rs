@@ -183,11 +183,6 @@ async fn limits_windows_and_recursion_see_all_rows() {
             &["11, 1024"],
         ),
         (
-            "WITH once AS MATERIALIZED (SELECT id, random() r FROM parcels)
-             SELECT count(*) FROM once a JOIN once b ON a.id = b.id AND a.r = b.r",
-            &["1000"],
-        ),
-        (
             "SELECT count(*) FROM (SELECT DISTINCT (depot - 5) * 0.0::double FROM parcels)",
             &["1"],
         ),
@@ -210,5 +205,18 @@ async fn types_survive_exchanges_and_empty_results() {
         let types = Vec::from_iter(schema.fields().iter().map(|field| field.data_type()));
         assert_eq!(types, [&DataType::Utf8, &DataType::Int64], "{layout}");
         assert_eq!(stream.collect_batches().await.unwrap(), [], "{layout}");
+    }
+}
+
+#[tokio::test]
+async fn a_materialised_body_runs_once() {
+    let cluster = Cluster::start(2).await.with_parcels().await;
+    let sql = "WITH once AS MATERIALIZED (SELECT id, random() r FROM parcels)
+               SELECT count(*) FROM once a JOIN once b ON a.id = b.id AND a.r = b.r";
+    for (layout, session) in every_layout(&cluster).await {
+        session
+            .set("datafusion.sql_parser.dialect", "postgresql")
+            .await;
+        assert_eq!(session.rows(sql).await, ["1000"], "{layout}");
     }
 }

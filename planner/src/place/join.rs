@@ -1,90 +1,43 @@
-//! Placing joins: broadcast the smaller input if it measures small enough, or else hash both.
+//! Placing one join: broadcast the smaller input if it measures small enough, or else divide both
+//! by the keys.
 
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
 use datafusion::error::Result;
-use datafusion::physical_expr::{Partitioning, PhysicalExpr};
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
 };
 use futures::future::try_join;
-use volley_operators::{Plan, ReadMode};
+use volley_operators::{Plan, ReadMode, ShuffleReadExec};
 
+use super::layout::Layout;
 use super::sort::with_sorted_inputs;
-use super::{Fragment, Spread};
-use crate::cut::{Cutter, Exchange, Stored};
-use crate::estimate;
-
-/// An index into a join's two inputs. DataFusion builds its table from the left one.
-type Side = usize;
-const LEFT: Side = 0;
-const RIGHT: Side = 1;
-
-fn other(side: Side) -> Side {
-    1 - side
-}
+use super::{Fragment, Spread, is_inside_recursion};
+use crate::cut::{Cutter, Exchange};
+use crate::joins::{Join, LEFT, RIGHT, Side, other};
 
 const DEFAULT_BROADCAST_BYTES: u64 = 256 << 20;
 /// Unless the session says otherwise, a broadcast takes at most one part in this many of an executor.
 const BROADCAST_MEMORY_PARTS: u64 = 16;
 /// Cheaper to send everywhere than another exchange is, however small the other input.
 const TINY_BYTES: u64 = 1 << 20;
+/// Past this, it is cheaper to divide an input than for every executor to build a table of it all,
+/// if the other input need not move for that.
+const CACHED_BYTES: u64 = 8 << 20;
 
-type Keys = Vec<Arc<dyn PhysicalExpr>>;
-
-pub(super) struct Join<'a> {
-    operator: &'a Plan,
-    join_type: JoinType,
-    /// Each input's equality keys. Without any, a row may depend on every row of the other input.
-    keys: Option<[Keys; 2]>,
+impl Join<'_> {
     /// Whether one input is held in memory while the other streams past.
-    builds: bool,
-    swaps: bool,
-}
+    fn builds(&self) -> bool {
+        !self.operator.is::<SortMergeJoinExec>()
+    }
 
-impl<'a> Join<'a> {
-    pub fn of(operator: &'a Plan) -> Option<Self> {
-        let unzip = |on: &[(_, _)]| {
-            Some(<[Keys; 2]>::from(
-                on.iter().cloned().unzip::<_, _, Keys, Keys>(),
-            ))
-        };
-        let keyless = |join_type: JoinType| Self {
-            operator,
-            join_type,
-            keys: None,
-            builds: true,
-            swaps: join_type.supports_swap(),
-        };
-        if let Some(join) = operator.downcast_ref::<HashJoinExec>() {
-            Some(match join.null_aware {
-                // `NOT IN` must see every NULL of the subquery. Only its anti join has a mirror image.
-                true => Self {
-                    swaps: join.join_type == JoinType::LeftAnti,
-                    ..keyless(join.join_type)
-                },
-                false => Self {
-                    keys: unzip(join.on()),
-                    ..keyless(join.join_type)
-                },
-            })
-        } else if let Some(join) = operator.downcast_ref::<SortMergeJoinExec>() {
-            Some(Self {
-                keys: unzip(join.on()),
-                builds: false,
-                swaps: false,
-                ..keyless(join.join_type())
-            })
-        } else if let Some(join) = operator.downcast_ref::<NestedLoopJoinExec>() {
-            Some(keyless(*join.join_type()))
-        } else {
-            operator
-                .is::<CrossJoinExec>()
-                .then(|| keyless(JoinType::Inner))
-        }
+    /// Of `NOT IN`, only the anti join has a mirror image.
+    fn swaps(&self) -> bool {
+        self.builds()
+            && self.join_type.supports_swap()
+            && (!self.null_aware || self.join_type == JoinType::LeftAnti)
     }
 
     /// A task cannot know whether another has matched a broadcast row, so no output may depend on that.
@@ -92,10 +45,10 @@ impl<'a> Join<'a> {
         use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
         let built_from_side = match side {
             LEFT => self.join_type,
-            _ if self.swaps => self.join_type.swap(),
+            _ if self.swaps() => self.join_type.swap(),
             _ => return false,
         };
-        self.builds
+        self.builds()
             && matches!(
                 built_from_side,
                 Inner | Right | RightSemi | RightAnti | RightMark
@@ -111,7 +64,7 @@ impl<'a> Join<'a> {
         spread: Spread,
     ) -> Result<Fragment> {
         let inputs = inputs.map(|input| input.plan).to_vec();
-        let swap = build == RIGHT && self.swaps;
+        let swap = build == RIGHT && self.swaps();
         let plan = if let Some(join) = self.operator.downcast_ref::<HashJoinExec>() {
             let join = join
                 .builder()
@@ -123,7 +76,7 @@ impl<'a> Join<'a> {
                 false => Arc::new(join),
             }
         } else {
-            let plan = replace_children_if_necessary(Arc::clone(self.operator), inputs)?;
+            let plan: Plan = replace_children_if_necessary(Arc::clone(self.operator), inputs)?;
             match (plan.downcast_ref(), plan.downcast_ref()) {
                 (Some(join), _) if swap => NestedLoopJoinExec::swap_inputs(join)?,
                 (_, Some(join)) if swap => CrossJoinExec::swap_inputs(join)?,
@@ -132,57 +85,26 @@ impl<'a> Join<'a> {
         };
         Ok(Fragment::of(plan, spread))
     }
+}
 
-    /// Every task builds from all of `inputs[side]`, and the other input stays where it is.
-    fn broadcast(&self, inputs: [Fragment; 2], side: Side) -> Result<Fragment> {
-        let spread = match inputs[other(side)].spread {
-            Spread::Sorted => Spread::Any,
-            same => same,
+impl Fragment {
+    /// Its rows read another way, if they are a stage's output as it was stored.
+    fn reread(&self, mode: ReadMode) -> Option<Self> {
+        let reader = self.plan.downcast_ref::<ShuffleReadExec>()?;
+        let spread = if mode.divides() {
+            Spread::Any
+        } else {
+            Spread::One
         };
-        self.assemble(inputs, side, PartitionMode::CollectLeft, spread)
+        Some(Self::of(Arc::new(reader.with_mode(mode)), spread))
     }
 }
 
-/// One input of a join.
-struct Operand {
-    fragment: Fragment,
-    /// Estimated, until the input is stored.
-    bytes: u64,
-    stored: Option<Arc<Stored>>,
-}
-
-fn smaller(operands: &[Operand; 2]) -> Side {
-    match operands[RIGHT].bytes < operands[LEFT].bytes {
-        true => RIGHT,
-        false => LEFT,
-    }
-}
-
-/// How both inputs of a join are hashed: by which of its keys, into how many buckets.
-#[derive(PartialEq)]
-struct Layout {
-    positions: Vec<usize>,
-    buckets: usize,
-}
-
-impl Layout {
-    /// The layout that `fragment` is in already, if it is hashed by some of `keys`.
-    fn of(fragment: &Fragment, keys: &Keys) -> Option<Self> {
-        let plan = &fragment.plan;
-        let (Spread::Hashed(buckets), Partitioning::Hash(hashed, _)) =
-            (fragment.spread, plan.output_partitioning())
-        else {
-            return None;
-        };
-        let equal = plan.equivalence_properties().eq_group();
-        let position = |hashed| keys.iter().position(|key| equal.exprs_equal(hashed, key));
-        let positions = hashed.iter().map(position).collect::<Option<_>>()?;
-        Some(Self { positions, buckets })
-    }
-
-    fn exchange(&self, keys: &Keys) -> Exchange {
-        let keys = self.positions.iter().map(|&key| Arc::clone(&keys[key]));
-        Exchange::Hash(keys.collect(), self.buckets)
+fn smaller(bytes: [u64; 2]) -> Side {
+    if bytes[RIGHT] < bytes[LEFT] {
+        RIGHT
+    } else {
+        LEFT
     }
 }
 
@@ -193,106 +115,100 @@ impl Cutter<'_> {
         inputs: [Fragment; 2],
     ) -> Result<Fragment> {
         let all_in_one = inputs.iter().all(|input| input.spread == Spread::One);
-        let must_stay = all_in_one || inputs.iter().any(Fragment::is_inside_recursion);
-        let mut operands = inputs.map(|fragment| Operand {
-            bytes: estimate::bytes(&fragment.plan),
-            fragment,
-            stored: None,
-        });
-        let small = smaller(&operands);
+        let must_stay = all_in_one || inputs.iter().any(|it| is_inside_recursion(&it.plan));
+        let small = smaller(self.sizes(&inputs));
         if !must_stay {
-            if let Some(keys) = &join.keys {
-                return self.place_equijoin(&join, keys, operands).await;
+            if !join.on.is_empty() && !join.null_aware {
+                return self.place_equijoin(&join, inputs).await;
             }
             let mut sides = [small, other(small)].into_iter();
             if let Some(side) = sides.find(|&side| join.can_broadcast(side)) {
-                let stored = self.store(operands[side].fragment.clone(), Exchange::Broadcast);
-                operands[side].fragment = stored.await?.read(ReadMode::All);
-                return join.broadcast(operands.map(|operand| operand.fragment), side);
+                return self.broadcast(&join, inputs, side).await;
             }
         }
-        let [left, right] = operands.map(|operand| self.gather(operand.fragment));
+        let [left, right] = inputs.map(|input| self.gather(input));
         let inputs = try_join(left, right).await?.into();
         join.assemble(inputs, small, PartitionMode::CollectLeft, Spread::One)
     }
 
-    async fn place_equijoin(
+    /// Measured for an input that is stored, and otherwise estimated.
+    fn sizes(&self, inputs: &[Fragment; 2]) -> [u64; 2] {
+        inputs.each_ref().map(|input| {
+            let reader = input.plan.downcast_ref::<ShuffleReadExec>();
+            let stored = reader.and_then(|it| Some(self.stored.lock().get(&it.stage())?.bytes));
+            stored.unwrap_or_else(|| self.estimator.bytes(&input.plan))
+        })
+    }
+
+    /// Every task builds from all of `inputs[side]`, and the other input stays where it is.
+    async fn broadcast(
         &self,
         join: &Join<'_>,
-        keys: &[Keys; 2],
-        mut operands: [Operand; 2],
+        mut inputs: [Fragment; 2],
+        side: Side,
     ) -> Result<Fragment> {
-        let small = smaller(&operands);
-        let existing = |side: Side| Layout::of(&operands[side].fragment, &keys[side]);
-        let in_place = existing(LEFT).is_some() && existing(LEFT) == existing(RIGHT);
-        let layout = existing(other(small)).or_else(|| existing(small));
-        let layout = layout.unwrap_or_else(|| Layout {
-            positions: (0..keys[LEFT].len()).collect(),
-            buckets: self.bucket_count(operands[other(small)].bytes),
-        });
+        inputs[side] = match inputs[side].reread(ReadMode::All) {
+            Some(whole) => whole,
+            None => {
+                let stored = self.store(inputs[side].clone(), Exchange::Broadcast);
+                stored.await?.read(ReadMode::All)
+            }
+        };
+        let streamed = &mut inputs[other(side)];
+        match streamed.spread {
+            // Read by bucket, most of its rows would cross the network.
+            Spread::Keyed(_) => {
+                *streamed = streamed.reread(ReadMode::Tasks).unwrap_or(streamed.clone())
+            }
+            Spread::Sorted => streamed.spread = Spread::Any,
+            Spread::One | Spread::Any => {}
+        }
+        let spread = streamed.spread.clone();
+        join.assemble(inputs, side, PartitionMode::CollectLeft, spread)
+    }
+
+    async fn place_equijoin(&self, join: &Join<'_>, mut inputs: [Fragment; 2]) -> Result<Fragment> {
+        let keys = [LEFT, RIGHT].map(|side| join.keys(side));
+        let sizes = self.sizes(&inputs);
+        let (small, large) = (smaller(sizes), other(smaller(sizes)));
+        let existing = |side: Side| Layout::of(&inputs[side], &keys[side]);
+        let is_laid_out = existing(LEFT).is_some() && existing(LEFT) == existing(RIGHT);
+        let layout = existing(large)
+            .or_else(|| self.stored_order(&inputs[large], &keys[large]))
+            .or_else(|| existing(small))
+            .unwrap_or_else(|| self.hashed(&keys[LEFT], sizes[large]));
+        let stays =
+            [LEFT, RIGHT].map(|side| self.in_place(&inputs[side], &keys[side], &layout).is_some());
 
         // Measure whichever input looks smaller, until the smaller one is a measured one.
-        while !in_place && self.broadcast_limit() > 0 && join.can_broadcast(smaller(&operands)) {
-            let side = smaller(&operands);
-            let pays = self.broadcast_pays(operands[side].bytes, operands[other(side)].bytes);
-            match &operands[side].stored {
-                Some(stored) if pays => {
-                    let whole = stored.read(ReadMode::All);
-                    let mut inputs = operands.map(|operand| match operand.stored {
-                        Some(stored) => stored.read(ReadMode::Tasks),
-                        None => operand.fragment,
-                    });
-                    inputs[side] = whole;
-                    return join.broadcast(inputs, side);
-                }
-                Some(_) => break,
-                // Either exchange can be read both ways; the likelier one saves work.
-                None if pays => {
-                    self.measure(&mut operands[side], Exchange::Broadcast)
-                        .await?
-                }
-                None => {
-                    self.measure(&mut operands[side], layout.exchange(&keys[side]))
-                        .await?
-                }
+        while !is_laid_out && self.broadcast_limit() > 0 {
+            let sizes = self.sizes(&inputs);
+            let side = smaller(sizes);
+            let is_stored = inputs[side].plan.is::<ShuffleReadExec>();
+            let pays = self.broadcast_pays(sizes[side], sizes[other(side)], stays[other(side)]);
+            if !join.can_broadcast(side) || !pays && (is_stored || stays[side]) {
+                break;
             }
+            if is_stored {
+                return self.broadcast(join, inputs, side).await;
+            }
+            // Either exchange can be read both ways; the likelier one saves work.
+            let (exchange, mode) = match pays {
+                true => (Exchange::Broadcast, ReadMode::Tasks),
+                false => (layout.exchange(&keys[side]), ReadMode::Buckets),
+            };
+            inputs[side] = self.store(inputs[side].clone(), exchange).await?.read(mode);
         }
 
-        let [left, right] = &mut operands;
-        try_join(
+        let [left, right] = inputs;
+        let inputs = try_join(
             self.lay_out(left, &keys[LEFT], &layout),
             self.lay_out(right, &keys[RIGHT], &layout),
-        )
-        .await?;
-        let build = smaller(&operands);
-        let inputs = operands.map(|operand| operand.fragment);
-        let spread = Spread::Hashed(layout.buckets);
-        join.assemble(inputs, build, PartitionMode::Partitioned, spread)
-    }
-
-    async fn lay_out(&self, operand: &mut Operand, keys: &Keys, layout: &Layout) -> Result<()> {
-        let already_stored = matches!(
-            operand.stored.as_ref().map(|stored| &stored.exchange),
-            Some(Exchange::Hash(..))
         );
-        if already_stored || Layout::of(&operand.fragment, keys).as_ref() == Some(layout) {
-            return Ok(());
-        }
-        self.measure(operand, layout.exchange(keys)).await
-    }
-
-    async fn measure(&self, operand: &mut Operand, exchange: Exchange) -> Result<()> {
-        let mode = match exchange {
-            Exchange::Hash(..) => ReadMode::Buckets,
-            _ => ReadMode::Tasks,
-        };
-        let stored = self.store(operand.fragment.clone(), exchange).await?;
-        *operand = Operand {
-            fragment: stored.read(mode),
-            bytes: stored.bytes,
-            stored: Some(stored),
-        };
-        Ok(())
+        let inputs = inputs.await?.into();
+        let build = smaller(self.sizes(&inputs));
+        let spread = Spread::Keyed(layout.buckets);
+        join.assemble(inputs, build, PartitionMode::Partitioned, spread)
     }
 
     fn broadcast_limit(&self) -> u64 {
@@ -301,10 +217,13 @@ impl Cutter<'_> {
         })
     }
 
-    /// A broadcast moves the small input to every executor; hashing moves each input once.
-    fn broadcast_pays(&self, small: u64, large: u64) -> bool {
-        let extra_copies = self.capacity().executors as u64 - 1;
-        small <= self.broadcast_limit()
-            && (small <= TINY_BYTES || small.saturating_mul(extra_copies) <= large)
+    /// A broadcast moves the small input to every executor; dividing moves each input at most once.
+    fn broadcast_pays(&self, small: u64, large: u64, large_stays: bool) -> bool {
+        let copies = self.capacity().executors as u64;
+        let is_cheaper = match large_stays {
+            true => small <= CACHED_BYTES,
+            false => small <= TINY_BYTES || small.saturating_mul(copies) <= large,
+        };
+        is_cheaper && small <= self.broadcast_limit()
     }
 }

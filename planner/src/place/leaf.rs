@@ -10,18 +10,43 @@ use datafusion::physical_plan::materialized_cte::MaterializedCteScanExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::work_table::WorkTableExec;
-use volley_operators::{Plan, ReadMode, scan};
+use itertools::Itertools;
+use volley_operators::expression::with_known_subqueries;
+use volley_operators::parquet::ParquetScanExec;
+use volley_operators::{Plan, ReadMode, ShuffleReadExec, scan};
 
 use super::{Fragment, Spread};
 use crate::cut::{Cutter, MANY};
 
 impl Cutter<'_> {
+    fn file_spread(&self) -> (Spread, usize) {
+        match self.small {
+            true => (Spread::One, 1),
+            false => (Spread::Any, MANY),
+        }
+    }
+
+    pub(super) fn place_scan(&self, scan: &ParquetScanExec) -> Result<Fragment> {
+        let (spread, partitions) = self.file_spread();
+        let mut scan = scan.with_partitions(partitions);
+        let conditions: Vec<_> = scan
+            .conditions
+            .iter()
+            .map(with_known_subqueries)
+            .try_collect()?;
+        // A subquery's value may rule out more row groups.
+        if conditions.iter().any(|condition| condition.transformed) {
+            scan = scan.with_conditions(conditions.into_iter().map(|it| it.data).collect());
+        }
+        Ok(Fragment::of(Arc::new(scan), spread))
+    }
+
     pub(super) async fn place_leaf(&self, leaf: &Plan) -> Result<Fragment> {
+        if leaf.is::<ShuffleReadExec>() {
+            return Ok(Fragment::of(Arc::clone(leaf), Spread::Any));
+        }
         if let Some(files) = scan::file_scan(leaf) {
-            let (spread, partitions) = match self.small {
-                true => (Spread::One, 1),
-                false => (Spread::Any, MANY),
-            };
+            let (spread, partitions) = self.file_spread();
             let mut groups = vec![scan::files(files)];
             groups.resize_with(partitions, Default::default);
             return Ok(Fragment::of(scan::narrowed(files, groups), spread));
@@ -42,17 +67,15 @@ impl Cutter<'_> {
     }
 }
 
-impl Fragment {
-    /// Whether it reads the previous round of a recursion that lies above it, and so cannot be cut off.
-    pub(super) fn is_inside_recursion(&self) -> bool {
-        fn open_work_tables(plan: &Plan) -> Vec<&str> {
-            if let Some(table) = plan.downcast_ref::<WorkTableExec>() {
-                return vec![table.name()];
-            }
-            let closed = plan.downcast_ref().map(RecursiveQueryExec::name);
-            let below = plan.children().into_iter().flat_map(open_work_tables);
-            below.filter(|name| Some(*name) != closed).collect()
+/// Whether `plan` reads the previous round of a recursion that lies above it, and so cannot be cut off.
+pub fn is_inside_recursion(plan: &Plan) -> bool {
+    fn open_work_tables(plan: &Plan) -> Vec<&str> {
+        if let Some(table) = plan.downcast_ref::<WorkTableExec>() {
+            return vec![table.name()];
         }
-        !open_work_tables(&self.plan).is_empty()
+        let closed = plan.downcast_ref().map(RecursiveQueryExec::name);
+        let below = plan.children().into_iter().flat_map(open_work_tables);
+        below.filter(|name| Some(*name) != closed).collect()
     }
+    !open_work_tables(plan).is_empty()
 }

@@ -3,6 +3,7 @@
 //! Only the operators named here are ever divided. Any other gets all of its input in one task.
 
 mod join;
+mod layout;
 mod leaf;
 mod sort;
 mod subquery;
@@ -10,7 +11,8 @@ mod subquery;
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use datafusion::physical_expr::{Distribution, PhysicalExpr};
+use datafusion::physical_expr::Distribution;
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -26,21 +28,24 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use futures::future::{BoxFuture, try_join_all};
+use volley_operators::parquet::ParquetScanExec;
 use volley_operators::{Plan, ReadMode};
 
-use self::join::Join;
+pub use self::layout::Buckets;
+pub use self::leaf::is_inside_recursion;
 use crate::cut::{Cutter, Exchange};
-use crate::estimate;
+use crate::joins::{Graph, Join};
+use crate::settings::Rewrite;
 
 /// How a fragment's rows lie across tasks and their partitions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Spread {
     /// All in the one partition of one task.
     One,
     /// Each row somewhere.
     Any,
-    /// By a hash into this many buckets. The plan's output partitioning names the keys.
-    Hashed(usize),
+    /// In buckets by key. The plan's output partitioning names the keys.
+    Keyed(Buckets),
     /// In order, when tasks and their partitions are read one after another.
     Sorted,
 }
@@ -60,7 +65,7 @@ impl Fragment {
         Ok(Self::of(sort::with_sorted_inputs(plan)?, spread))
     }
 
-    fn of(mut plan: Plan, spread: Spread) -> Self {
+    pub fn of(mut plan: Plan, spread: Spread) -> Self {
         if spread == Spread::One && plan.output_partitioning().partition_count() != 1 {
             plan = Arc::new(CoalescePartitionsExec::new(plan));
         }
@@ -71,25 +76,25 @@ impl Fragment {
     fn limited(self, rows: usize) -> Self {
         Self::of(Arc::new(LocalLimitExec::new(self.plan, rows)), self.spread)
     }
-
-    fn keeps_together(&self, keys: &[Arc<dyn PhysicalExpr>]) -> bool {
-        match self.spread {
-            Spread::One => true,
-            Spread::Hashed(_) => self.plan.output_partitioning().keeps_keys_local(
-                keys,
-                self.plan.equivalence_properties(),
-                true,
-            ),
-            Spread::Any | Spread::Sorted => false,
-        }
-    }
 }
 
-pub fn is_window(operator: &Plan) -> bool {
-    operator.is::<BoundedWindowAggExec>() || operator.is::<WindowAggExec>()
+/// The window functions of `operator`, if it is a window.
+pub fn window_exprs(operator: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
+    let bounded = operator
+        .downcast_ref()
+        .map(BoundedWindowAggExec::window_expr);
+    bounded.or_else(|| operator.downcast_ref().map(WindowAggExec::window_expr))
 }
 
 impl Cutter<'_> {
+    /// Runs all stages of the query but the last, and returns that one's fragment.
+    pub async fn place_query(&self) -> Result<Fragment> {
+        let plan = self
+            .with_repeats_stored(Arc::clone(&self.query.plan))
+            .await?;
+        self.place(&plan).await
+    }
+
     /// Runs the stages below `operator`, and returns the fragment that ends in it.
     pub fn place<'a>(&'a self, operator: &'a Plan) -> BoxFuture<'a, Result<Fragment>> {
         Box::pin(async move {
@@ -101,20 +106,36 @@ impl Cutter<'_> {
             if let Some(with) = operator.downcast_ref::<MaterializedCteExec>() {
                 return self.place_after_materialising(with).await;
             }
-            let inputs = operator.children().into_iter();
-            let inputs = try_join_all(inputs.map(|input| self.place(input))).await?;
-            if operator.is::<UnionExec>() {
-                return self.place_union(operator, inputs).await;
+            if let Some(scan) = operator.downcast_ref::<ParquetScanExec>() {
+                return self.place_scan(scan);
             }
-            match (inputs.as_slice(), Join::of(operator)) {
-                ([], _) => self.place_leaf(operator).await,
-                ([input], _) => self.place_unary(operator, input.clone()).await,
-                ([left, right], Some(join)) => {
-                    self.place_join(join, [left.clone(), right.clone()]).await
-                }
-                _ => self.place_in_one_task(operator, inputs).await,
+            if self.settings.allows(Rewrite::JoinOrder)
+                && let Some(graph) = Graph::of(operator)?
+            {
+                return self.place_graph(graph, operator).await;
             }
+            let inputs = match Join::of(operator) {
+                Some(join) => self.reduced_inputs(&join).await?,
+                None => operator.children().into_iter().cloned().collect(),
+            };
+            let inputs = try_join_all(inputs.iter().map(|input| self.place(input))).await?;
+            self.place_on(operator, inputs).await
         })
+    }
+
+    /// Places `operator` alone, on `inputs` that have been placed.
+    pub async fn place_on(&self, operator: &Plan, inputs: Vec<Fragment>) -> Result<Fragment> {
+        if operator.is::<UnionExec>() {
+            return self.place_union(operator, inputs).await;
+        }
+        match (inputs.as_slice(), Join::of(operator)) {
+            ([], _) => self.place_leaf(operator).await,
+            ([input], _) => self.place_unary(operator, input.clone()).await,
+            ([left, right], Some(join)) => {
+                self.place_join(join, [left.clone(), right.clone()]).await
+            }
+            _ => self.place_in_one_task(operator, inputs).await,
+        }
     }
 
     async fn place_unary(&self, operator: &Plan, input: Fragment) -> Result<Fragment> {
@@ -127,23 +148,25 @@ impl Cutter<'_> {
             || operator.is::<UnnestExec>()
             || operator.is::<LocalLimitExec>()
         {
-            let spread = input.spread;
+            let spread = input.spread.clone();
             return Fragment::new(operator, vec![input], spread);
         }
         if let Some(partial) = aggregate.filter(|it| *it.mode() == AggregateMode::Partial) {
-            let spread = match input.spread {
+            let spread = match &input.spread {
                 Spread::One => Spread::One,
                 // A grouping set replaces some keys with NULL.
-                hashed @ Spread::Hashed(_) if !partial.group_expr().has_grouping_set() => hashed,
+                keyed @ Spread::Keyed(_) if !partial.group_expr().has_grouping_set() => {
+                    keyed.clone()
+                }
                 _ => Spread::Any,
             };
             return Fragment::new(operator, vec![input], spread);
         }
-        if aggregate.is_some() || is_window(operator) {
+        if aggregate.is_some() || window_exprs(operator).is_some() {
             let needs = operator.input_distribution_requirements();
             if let Some(Distribution::KeyPartitioned(keys)) = needs.child_distribution(0) {
                 let input = self.bring_keys_together(input, keys).await?;
-                let spread = input.spread;
+                let spread = input.spread.clone();
                 return Fragment::new(operator, vec![input], spread);
             }
         }
@@ -160,7 +183,7 @@ impl Cutter<'_> {
 
     async fn place_union(&self, union: &Plan, inputs: Vec<Fragment>) -> Result<Fragment> {
         let all_in_one = inputs.iter().all(|input| input.spread == Spread::One);
-        if all_in_one || inputs.iter().any(Fragment::is_inside_recursion) {
+        if all_in_one || inputs.iter().any(|it| is_inside_recursion(&it.plan)) {
             return self.place_in_one_task(union, inputs).await;
         }
         let inputs = inputs.into_iter().map(|input| async move {
@@ -186,21 +209,8 @@ impl Cutter<'_> {
         let mode = match input.spread {
             Spread::One => return Ok(input),
             Spread::Sorted => ReadMode::InOrder,
-            Spread::Any | Spread::Hashed(_) => ReadMode::All,
+            Spread::Any | Spread::Keyed(_) => ReadMode::All,
         };
         Ok(self.store(input, Exchange::Gather).await?.read(mode))
-    }
-
-    async fn bring_keys_together(
-        &self,
-        input: Fragment,
-        keys: &[Arc<dyn PhysicalExpr>],
-    ) -> Result<Fragment> {
-        if input.keeps_together(keys) {
-            return Ok(input);
-        }
-        let buckets = self.bucket_count(estimate::bytes(&input.plan));
-        let stored = self.store(input, Exchange::Hash(keys.to_vec(), buckets));
-        Ok(stored.await?.read(ReadMode::Buckets))
     }
 }

@@ -11,9 +11,8 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 use volley_operators::{Plan, ReadMode, ipc, sample};
 
-use super::{Fragment, Spread};
+use super::{Fragment, Spread, is_inside_recursion};
 use crate::cut::{Cutter, Exchange};
-use crate::estimate;
 
 /// One core sorts this much in about the time that two more stages take.
 const ONE_TASK_SORT_BYTES: u64 = 2 << 20;
@@ -30,8 +29,8 @@ impl Cutter<'_> {
         if input.spread == Spread::One
             && (is_top
                 || self.small
-                || input.is_inside_recursion()
-                || estimate::bytes(&input.plan) <= ONE_TASK_SORT_BYTES)
+                || is_inside_recursion(&input.plan)
+                || self.estimator.bytes(&input.plan) <= ONE_TASK_SORT_BYTES)
         {
             return Ok(sorted(input, Spread::One));
         }

@@ -1,0 +1,167 @@
+//! Dividing a scan's row groups among tasks: evenly, or by ranges of a key that they are stored by.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::common::exec_err;
+use datafusion::datasource::physical_plan::FileGroup;
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use itertools::Itertools;
+use prost::Message;
+
+use super::ParquetScanExec;
+use super::files::{RowGroup, Table, in_file};
+use crate::keys::{Bounds, KeyRange, is_integer};
+use crate::scan::{decode_files, encode_files};
+
+/// A row group that straddles a bound is decoded for both ranges. Past this much work, relative to
+/// one pass, the rows are better exchanged.
+const MAX_OVERLAP: f64 = 1.4;
+/// The heaviest range, relative to an even share.
+const MAX_IMBALANCE: f64 = 1.7;
+
+/// What no partition shares with another: one row group, or those that overlap one range of keys.
+#[derive(Debug, Clone)]
+pub struct Piece {
+    pub groups: Vec<RowGroup>,
+    pub keys: Option<KeyRange>,
+}
+
+impl Piece {
+    pub fn weight(&self) -> u64 {
+        self.groups.iter().map(RowGroup::weight).sum()
+    }
+}
+
+impl ParquetScanExec {
+    pub fn pieces(&self) -> Vec<Piece> {
+        let Some((column, bounds)) = &self.ranges else {
+            let alone = |group: &RowGroup| Piece {
+                groups: vec![group.clone()],
+                keys: None,
+            };
+            return self.groups.iter().map(alone).collect();
+        };
+        let mut pieces = Vec::from_iter((0..bounds.buckets()).map(|bucket| Piece {
+            groups: Vec::new(),
+            keys: Some(bounds.range(bucket)),
+        }));
+        for group in self.groups.iter() {
+            let buckets = self.buckets_of(group, *column, bounds);
+            let has_nulls = self.table.null_count(group, *column) != Some(0);
+            let for_nulls = (has_nulls && buckets.start > 0).then_some(0);
+            for bucket in buckets.chain(for_nulls) {
+                pieces[bucket].groups.push(group.clone());
+            }
+        }
+        pieces
+    }
+
+    fn buckets_of(&self, group: &RowGroup, column: usize, bounds: &Bounds) -> Range<usize> {
+        match self.table.extent(group, column) {
+            Some(keys) => bounds.bucket(*keys.start())..bounds.bucket(*keys.end()) + 1,
+            None => 0..bounds.buckets(),
+        }
+    }
+
+    /// Bounds on an output column for about `buckets` ranges, if they share the scan out evenly.
+    pub fn bounds(&self, output: usize, buckets: usize) -> Option<Bounds> {
+        let column = self.projection[output];
+        let extents = self
+            .groups
+            .iter()
+            .filter_map(|it| self.table.extent(it, column));
+        let starts = Vec::from_iter(extents.map(|keys| *keys.start()).sorted());
+        let edges = (1..buckets).map(|bucket| starts.len() * bucket / buckets);
+        let bounds = Bounds::new(edges.filter(|&edge| edge > 0).map(|edge| starts[edge]));
+        let pieces = self.by_ranges(output, &bounds)?.pieces();
+        let heaviest = pieces.iter().map(Piece::weight).max()?;
+        (heaviest as f64 <= self.weight() as f64 / buckets as f64 * MAX_IMBALANCE).then_some(bounds)
+    }
+
+    /// The scan divided by `bounds` on an output column, if its files are stored so that this costs
+    /// little.
+    pub fn by_ranges(&self, output: usize, bounds: &Bounds) -> Option<Self> {
+        let column = self.projection[output];
+        if self.ranges.is_some() || !is_integer(self.table.schema.field(column).data_type()) {
+            return None;
+        }
+        let times_read = |group| self.buckets_of(group, column, bounds).len() as u64;
+        let work: u64 = self
+            .groups
+            .iter()
+            .map(|it| it.weight() * times_read(it))
+            .sum();
+        (work as f64 <= self.weight() as f64 * MAX_OVERLAP)
+            .then(|| self.changed(|scan| scan.ranges = Some((column, bounds.clone()))))
+    }
+}
+
+/// One task's pieces, as they travel.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Share {
+    #[prost(bytes = "bytes", tag = 1)]
+    files: Bytes,
+    #[prost(message, repeated, tag = 2)]
+    pub pieces: Vec<SentPiece>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct SentPiece {
+    /// For each row group, its file and its index in that.
+    #[prost(uint32, repeated, tag = 1)]
+    files: Vec<u32>,
+    #[prost(uint32, repeated, tag = 2)]
+    indexes: Vec<u32>,
+    #[prost(message, optional, tag = 3)]
+    keys: Option<KeyRange>,
+}
+
+pub fn encode_pieces(pieces: &[Piece]) -> Result<Bytes> {
+    let (mut files, mut numbers) = (Vec::new(), HashMap::new());
+    let mut number = |group: &RowGroup| {
+        *numbers.entry(Arc::as_ptr(&group.file)).or_insert_with(|| {
+            files.push(group.file.entry.clone());
+            files.len() as u32 - 1
+        })
+    };
+    let pieces = Vec::from_iter(pieces.iter().map(|Piece { groups, keys }| SentPiece {
+        files: groups.iter().map(&mut number).collect(),
+        indexes: groups.iter().map(|group| group.index as u32).collect(),
+        keys: *keys,
+    }));
+    let files = encode_files(&FileGroup::new(files))?;
+    Ok(Share { files, pieces }.encode_to_vec().into())
+}
+
+impl Share {
+    /// The row groups of some of the pieces, each with the keys that it is read for.
+    pub async fn open(
+        &self,
+        pieces: Range<usize>,
+        table: &Table,
+        runtime: &RuntimeEnv,
+    ) -> Result<Vec<(RowGroup, Option<KeyRange>)>> {
+        let (pieces, entries) = (&self.pieces[pieces], decode_files(&self.files)?);
+        let needed = pieces.iter().flat_map(|piece| &piece.files).copied();
+        let needed = Vec::from_iter(needed.unique());
+        let entries = needed.iter().map(|&file| entries[file as usize].clone());
+        let files = table.open(entries.collect(), runtime).await?;
+        let files: HashMap<_, _> = std::iter::zip(needed, files).collect();
+        let mut groups = Vec::new();
+        for piece in pieces {
+            for (file, &index) in std::iter::zip(&piece.files, &piece.indexes) {
+                let (file, index) = (Arc::clone(&files[file]), index as usize);
+                if index >= file.footer.metadata().num_row_groups() {
+                    let changed = exec_err!("the file has changed since the query was planned");
+                    return changed.map_err(|error| in_file(&file.entry, error));
+                }
+                groups.push((RowGroup { file, index }, piece.keys));
+            }
+        }
+        Ok(groups)
+    }
+}

@@ -1,0 +1,10 @@
+//! Planning joins: their order, and the key filters that pass between their inputs.
+
+mod graph;
+mod operator;
+mod order;
+mod reduce;
+mod tree;
+
+pub use self::graph::Graph;
+pub use self::operator::{Join, LEFT, RIGHT, Side, other};

@@ -1,0 +1,113 @@
+//! Putting Volley's Parquet scan in the place of DataFusion's, and the filters above it inside it.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::physical_plan::ParquetSource;
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::projection::ProjectionExpr;
+use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use futures::future::try_join_all;
+use itertools::Itertools;
+use volley_operators::expression::{as_column, columns, replace_columns};
+use volley_operators::parquet::{ParquetScanExec, Table};
+use volley_operators::{Plan, operators, scan};
+
+pub async fn with_own_scans(plan: Plan, runtime: &RuntimeEnv) -> Result<Plan> {
+    let leaves = operators(&plan).into_iter();
+    let leaves = leaves.filter(|operator| operator.children().is_empty());
+    let scans = try_join_all(leaves.map(|leaf| own_scan(leaf, runtime)).collect_vec());
+    let mut scans = scans.await?.into_iter();
+    let replaced = plan.transform_up(|operator| {
+        let replacement = match operator.children().as_slice() {
+            [] => scans.next().flatten(),
+            [input] => match input.downcast_ref::<ParquetScanExec>() {
+                Some(scan) => absorbed(&operator, scan)?,
+                None => None,
+            },
+            _ => None,
+        };
+        Ok(replacement.map_or(Transformed::no(operator), Transformed::yes))
+    });
+    Ok(replaced?.data)
+}
+
+/// `None` unless `leaf` reads only flat Parquet columns. DataFusion's scan is better at nested ones,
+/// of which it reads just the fields that are used.
+async fn own_scan(leaf: &Plan, runtime: &RuntimeEnv) -> Result<Option<Plan>> {
+    let Some(files) = scan::file_scan(leaf) else {
+        return Ok(None);
+    };
+    let Some(source) = files.file_source.downcast_ref::<ParquetSource>() else {
+        return Ok(None);
+    };
+    let schema = leaf.schema();
+    let mut outputs = files
+        .file_source
+        .projection()
+        .into_iter()
+        .flat_map(|it| it.iter());
+    if schema.fields().iter().any(|it| it.data_type().is_nested())
+        || outputs.any(|output| as_column(&output.expr).is_none())
+        || source.table_parquet_options().global.coerce_int96.is_some()
+    {
+        return Ok(None);
+    }
+    let in_paths = files.file_source.table_schema().table_partition_cols();
+    let table = Table {
+        store: files.object_store_url.clone(),
+        schema,
+        partition_columns: in_paths.iter().map(|it| it.name().clone()).collect(),
+    };
+    let scan = ParquetScanExec::open(table, scan::files(files).into_inner(), runtime);
+    Ok(Some(Arc::new(scan.await?)))
+}
+
+/// `operator` and the `scan` below it, with as much as it can do moved into the scan.
+fn absorbed(operator: &Plan, scan: &ParquetScanExec) -> Result<Option<Plan>> {
+    if let Some(filter) = operator.downcast_ref::<FilterExec>()
+        && !is_volatile(filter.predicate())
+        && filter.fetch().is_none()
+    {
+        let condition = replace_columns(filter.predicate(), |column| {
+            Arc::new(Column::new(column.name(), scan.projection[column.index()]))
+        })?;
+        let conditions = scan.conditions.iter().chain(split_conjunction(&condition));
+        let scan = scan.with_conditions(conditions.cloned().collect());
+        return Ok(Some(Arc::new(match filter.projection() {
+            Some(kept) => scan.project(kept),
+            None => scan,
+        })));
+    }
+    let Some(projection) = operator.downcast_ref::<ProjectionExec>() else {
+        return Ok(None);
+    };
+    let used = projection.expr().iter().flat_map(|it| columns(&it.expr));
+    let used = used.unique().collect_vec();
+    let scan: Plan = Arc::new(scan.project(&used));
+    let outputs = projection
+        .expr()
+        .iter()
+        .map(|ProjectionExpr { expr, alias }| {
+            let expr = replace_columns(expr, |column| {
+                let position = used.iter().take_while(|&&it| it != column.index()).count();
+                Arc::new(Column::new(column.name(), position))
+            });
+            Ok(ProjectionExpr::new(expr?, alias.clone()))
+        });
+    let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
+    let mut copied = outputs.iter().enumerate();
+    let only_picks = copied.all(|(index, output)| as_column(&output.expr) == Some(index));
+    Ok(Some(
+        match only_picks && scan.schema().fields() == operator.schema().fields() {
+            true => scan,
+            false => Arc::new(ProjectionExec::try_new(outputs, scan)?),
+        },
+    ))
+}
