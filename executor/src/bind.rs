@@ -6,6 +6,7 @@ use datafusion::common::internal_err;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use volley_operators::parquet::ParquetScanExec;
+use volley_operators::window::RunWindowExec;
 use volley_operators::{Plan, ShuffleReadExec, scan};
 use volley_proto::input::Kind;
 use volley_proto::{ExecutorId, Input};
@@ -23,11 +24,16 @@ pub fn bind_leaves(
     let mut inputs = inputs.into_iter().filter_map(|input| input.kind);
     let bound = plan.transform_down(|operator| {
         if let Some(scan) = operator.downcast_ref::<ParquetScanExec>()
-            && let Some(Kind::Files(pieces)) = inputs.next()
+            && let Some(Kind::Share(pieces)) = inputs.next()
         {
             return Ok(Transformed::yes(
                 Arc::new(scan.bind(&pieces, partitions)?) as Plan
             ));
+        }
+        if let Some(window) = operator.downcast_ref::<RunWindowExec>()
+            && let Some(Kind::Share(context)) = inputs.next()
+        {
+            return Ok(Transformed::yes(Arc::new(window.bind(context)) as Plan));
         }
         let (scan, reader) = (
             scan::file_scan(&operator),
@@ -37,7 +43,7 @@ pub fn bind_leaves(
             return Ok(Transformed::no(operator));
         }
         let leaf: Plan = match (inputs.next(), scan, reader) {
-            (Some(Kind::Files(files)), Some(scan), _) => {
+            (Some(Kind::Share(files)), Some(scan), _) => {
                 let groups = scan::divide(scan, scan::decode_files(&files)?, partitions)?;
                 scan::narrowed(scan, groups)
             }

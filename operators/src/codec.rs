@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::proto::ExtensionPlanFromProto;
+use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_plan::proto::{
+    ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
+};
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{
     DefaultPhysicalProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
@@ -24,11 +27,14 @@ use prost::Message;
 use crate::expression::known_subquery;
 use crate::parquet::ParquetScanExec;
 use crate::recursion::RecursionCodec;
-use crate::{Plan, ShuffleReadExec, ShuffleWriteExec};
+use crate::window::RunWindowExec;
+use crate::{Plan, ShuffleReadExec, ShuffleWriteExec, TopPerGroupExec};
 
 /// Lets [`decode`] rebuild Volley's operators in contexts made from `config`.
 pub fn register_operators(config: &mut SessionConfig) -> Result<()> {
     config.update_extension(ParquetScanExec::register_proto)?;
+    config.update_extension(RunWindowExec::register_proto)?;
+    config.update_extension(TopPerGroupExec::register_proto)?;
     config.update_extension(ShuffleReadExec::register_proto)?;
     config.update_extension(ShuffleWriteExec::register_proto)
 }
@@ -58,6 +64,46 @@ pub(crate) fn extension<M: Message + Default>(
     match &node.physical_plan_type {
         Some(PhysicalPlanType::Extension(node)) => Ok((decode_message(&node.node)?, &node.inputs)),
         _ => internal_err!("not one of Volley's operators"),
+    }
+}
+
+pub(crate) fn only_child(children: Vec<Plan>) -> Result<Plan> {
+    match <[Plan; 1]>::try_from(children) {
+        Ok([input]) => Ok(input),
+        Err(children) => internal_err!("{} inputs for an operator with one", children.len()),
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct SentOrdering {
+    #[prost(message, repeated, tag = 1)]
+    keys: Vec<PhysicalExprNode>,
+    #[prost(bool, repeated, tag = 2)]
+    descending: Vec<bool>,
+    #[prost(bool, repeated, tag = 3)]
+    nulls_first: Vec<bool>,
+}
+
+impl SentOrdering {
+    pub fn encode(order: &LexOrdering, ctx: &ExecutionPlanEncodeCtx<'_>) -> Result<Self> {
+        Ok(Self {
+            keys: ctx.encode_expressions(order.iter().map(|key| &key.expr))?,
+            descending: order.iter().map(|key| key.options.descending).collect(),
+            nulls_first: order.iter().map(|key| key.options.nulls_first).collect(),
+        })
+    }
+
+    pub fn decode(self, schema: &Schema, ctx: &ExecutionPlanDecodeCtx<'_>) -> Result<LexOrdering> {
+        let keys = itertools::izip!(self.keys, self.descending, self.nulls_first);
+        let keys = keys.map(|(key, descending, nulls_first)| {
+            let options = SortOptions::new(descending, nulls_first);
+            Ok(PhysicalSortExpr::new(
+                ctx.decode_expr(&key, schema)?,
+                options,
+            ))
+        });
+        LexOrdering::new(keys.collect::<Result<Vec<_>>>()?)
+            .ok_or_else(|| internal_datafusion_err!("an order has no keys"))
     }
 }
 

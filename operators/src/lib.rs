@@ -16,6 +16,10 @@ pub mod sample;
 pub mod scan;
 mod shuffle_read;
 mod shuffle_write;
+mod sort_keys;
+mod stream;
+mod top_per_group;
+pub mod window;
 
 use std::sync::Arc;
 
@@ -23,6 +27,7 @@ use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
 pub use shuffle_read::{ReadMode, ShuffleReadExec, ShuffleSource};
 pub use shuffle_write::{Routing, ShuffleSink, ShuffleWriteExec, build_fingerprint};
+pub use top_per_group::{Ties, TopPerGroupExec};
 
 /// For every thread that handles plans: DataFusion recurses as deep as a query nests.
 pub const STACK_BYTES: usize = 64 << 20;

@@ -33,7 +33,7 @@ use itertools::Itertools;
 use prost::Message;
 
 use crate::Plan;
-use crate::codec::{decode_schema, extension};
+use crate::codec::{decode_schema, extension, only_child};
 use crate::pack::Packer;
 use crate::sample::Sampler;
 
@@ -245,9 +245,7 @@ impl ExecutionPlan for ShuffleWriteExec {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        let Ok([input]) = <[Plan; 1]>::try_from(children) else {
-            return internal_err!("a shuffle write has one input");
-        };
+        let input = only_child(children)?;
         Ok(Arc::new(Self {
             sink: self.sink.clone(),
             ..Self::new(input, self.schema(), self.routing.clone())

@@ -20,6 +20,7 @@ use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
 use parking_lot::Mutex;
 use volley_operators::options::is_for_datafusion;
 use volley_operators::parquet::ParquetScanExec;
+use volley_operators::window::RunWindowExec;
 use volley_operators::{
     Expr, Plan, ReadMode, Routing, ShuffleReadExec, ShuffleWriteExec, codec, operators, scan,
 };
@@ -50,12 +51,14 @@ pub enum Exchange {
     Range(RangePartitioning, usize),
     /// Stays where it is while its keys are sampled for a range exchange.
     Sample(LexOrdering),
+    /// Each task sorts one range, and keeps it as one bucket.
+    Runs,
     Broadcast,
     /// For one task to read.
     Gather,
     /// For each later task to take a part of.
     Share,
-    /// A subquery's value, for the planner.
+    /// A value for the planner, such as a subquery's.
     Scalar,
     Result,
 }
@@ -66,6 +69,7 @@ impl Exchange {
             Self::Keyed(_, Buckets::Hashed(_)) => "hash",
             Self::Keyed(_, Buckets::Ranges(_)) | Self::Range(..) => "range",
             Self::Sample(_) => "sample",
+            Self::Runs => "runs",
             Self::Broadcast => "broadcast",
             Self::Gather => "gather",
             Self::Share => "share",
@@ -255,17 +259,23 @@ impl<'a> Cutter<'a> {
                 leaves.push(Leaf::Scan(scan));
             } else if let Some(scan) = operator.downcast_ref::<ParquetScanExec>() {
                 leaves.push(Leaf::Parquet(scan.pieces(), scan.is_by_ranges()));
+            } else if let Some(window) = operator.downcast_ref::<RunWindowExec>() {
+                leaves.push(Leaf::Contexts(&window.contexts));
             } else if let Some(reader) = operator.downcast_ref::<ShuffleReadExec>() {
                 let input = stored.get(&reader.stage());
                 let input = input.ok_or_else(|| internal_datafusion_err!("unknown stage"))?;
                 leaves.push(Leaf::Read(input, reader.mode()));
             }
         }
-        let wide = fragment.spread != Spread::One;
-        let count = match wide {
-            true => tasks::task_count(&leaves, &self.settings, self.capacity()),
-            false => 1,
+        let count = match (&fragment.spread, exchange, leaves.as_slice()) {
+            (Spread::One, ..) => 1,
+            (_, Exchange::Runs, [Leaf::Read(ranges, _)]) => ranges.bucket_bytes.len(),
+            _ => tasks::task_count(&leaves, &self.settings, self.capacity()),
         };
+        // A run does not divide among cores, so an executor takes one for each.
+        let by_runs = matches!(exchange, Exchange::Runs)
+            || leaves.iter().any(|leaf| matches!(leaf, Leaf::Contexts(_)));
+        let wide = fragment.spread != Spread::One && !by_runs;
         Ok(Draft {
             id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
             tasks: tasks::divide(&leaves, count)?,

@@ -25,6 +25,7 @@ mod scans;
 mod settings;
 mod stage;
 mod tasks;
+mod top_per_group;
 
 pub use explain::explain;
 pub use output::client_schema;

@@ -7,7 +7,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use volley_operators::expression::as_column;
-use volley_operators::{Expr, Plan};
+use volley_operators::{Expr, Plan, TopPerGroupExec};
 
 use crate::joins::{Join, other};
 use crate::place::window_exprs;
@@ -51,6 +51,13 @@ fn only_source(operator: &Plan, output: usize) -> Option<usize> {
         return partitions
             .all(|keys| keys.iter().any(is_key))
             .then_some(output);
+    }
+    if let Some(top) = operator.downcast_ref::<TopPerGroupExec>() {
+        return top
+            .keys
+            .iter()
+            .filter_map(as_column)
+            .find(|&key| key == output);
     }
     operator.is::<SortExec>().then_some(output)
 }

@@ -31,6 +31,7 @@ use crate::cut::{Cutter, Exchange, MANY};
 use crate::output::for_client;
 use crate::scans::with_own_scans;
 use crate::settings::{Rewrite, Settings};
+use crate::top_per_group::with_early_drops;
 use crate::{Runner, Stage};
 
 /// The state that every session's is derived from.
@@ -80,7 +81,11 @@ impl Query {
             return not_impl_err!("{} inside a query", hidden.name());
         };
         let mut plan = Arc::clone(plan);
-        if Settings::of(state.config_options()).allows(Rewrite::ParquetScan) {
+        let settings = Settings::of(state.config_options());
+        if settings.allows(Rewrite::TopPerGroup) {
+            plan = with_early_drops(plan)?;
+        }
+        if settings.allows(Rewrite::ParquetScan) {
             plan = with_own_scans(plan, state.runtime_env()).await?;
         }
         Ok(Self {

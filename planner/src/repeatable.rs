@@ -9,6 +9,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
 use volley_operators::expression::any_in_plan;
+use volley_operators::window::RunWindowExec;
 use volley_operators::{Plan, operators};
 
 use crate::place::window_exprs;
@@ -26,6 +27,7 @@ fn depends_on_arrival(operator: &Plan) -> bool {
     }
     operator.fetch().is_some()
         || operator.is::<GlobalLimitExec>()
+        || operator.is::<RunWindowExec>()
         || window_exprs(operator).is_some()
 }
 

@@ -27,14 +27,18 @@ pub enum Rewrite {
     RuntimeFilters,
     Clustering,
     SharedSubplans,
+    TopPerGroup,
+    RangeWindows,
 }
 
-const REWRITES: [(&str, Rewrite); 5] = [
+const REWRITES: [(&str, Rewrite); 7] = [
     ("parquet_scan", Rewrite::ParquetScan),
     ("join_order", Rewrite::JoinOrder),
     ("runtime_filters", Rewrite::RuntimeFilters),
     ("clustering", Rewrite::Clustering),
     ("shared_subplans", Rewrite::SharedSubplans),
+    ("top_per_group", Rewrite::TopPerGroup),
+    ("range_windows", Rewrite::RangeWindows),
 ];
 
 fn rewrite(name: &str) -> Result<Rewrite> {

@@ -22,7 +22,8 @@ pub struct Stage {
 
 #[derive(Debug, Clone)]
 pub enum Input {
-    Files(Bytes),
+    /// Only the operator that it is for knows its form.
+    Share(Bytes),
     Shuffle {
         stage: StageId,
         tasks: Range<u32>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use bytes::Bytes;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::error::Result;
 use volley_operators::parquet::{Piece, encode_pieces};
@@ -23,6 +24,8 @@ pub enum Leaf<'a> {
     /// With whether each piece is a bucket.
     Parquet(Vec<Piece>, bool),
     Read(&'a Stored, ReadMode),
+    /// One for each task of the stage that is read below it.
+    Contexts(&'a [Bytes]),
 }
 
 /// Whole waves of one task per executor, unless the leaves do not divide that finely.
@@ -50,7 +53,7 @@ pub fn task_count(leaves: &[Leaf], settings: &Settings, capacity: Capacity) -> u
             }
             // One reader for each writer can run where that writer's rows already are.
             Leaf::Read(stored, ReadMode::Tasks) => least = least.max(stored.tasks as usize),
-            Leaf::Read(_, ReadMode::All | ReadMode::InOrder) => {}
+            Leaf::Read(_, ReadMode::All | ReadMode::InOrder) | Leaf::Contexts(_) => {}
         }
     }
     let wave = settings.task_bytes.saturating_mul(capacity.cores as u64);
@@ -69,7 +72,7 @@ pub fn divide(leaves: &[Leaf], count: usize) -> Result<Vec<Vec<Input>>> {
         let shares: Vec<Input> = match leaf {
             Leaf::Scan(scan) => scan::divide(scan, scan::files(scan), count)?
                 .iter()
-                .map(|files| scan::encode_files(files).map(Input::Files))
+                .map(|files| scan::encode_files(files).map(Input::Share))
                 .collect::<Result<_>>()?,
             Leaf::Parquet(pieces, by_ranges) => {
                 let shares = match by_ranges {
@@ -82,9 +85,15 @@ pub fn divide(leaves: &[Leaf], count: usize) -> Result<Vec<Vec<Input>>> {
                     .iter()
                     .map(|it| &pieces[it.start as usize..it.end as usize]);
                 shares
-                    .map(|share| encode_pieces(share).map(Input::Files))
+                    .map(|share| encode_pieces(share).map(Input::Share))
                     .collect::<Result<_>>()?
             }
+            Leaf::Contexts(contexts) => (0..count)
+                .map(|task| {
+                    let run = share_of(0..contexts.len() as u32, task, count).next();
+                    Input::Share(run.map_or_else(Bytes::new, |run| contexts[run as usize].clone()))
+                })
+                .collect(),
             Leaf::Read(stored, mode) => (0..count)
                 .map(|task| Input::Shuffle {
                     stage: stored.stage,

@@ -13,7 +13,7 @@ use datafusion::physical_plan::union::UnionExec;
 use parking_lot::Mutex;
 use volley_operators::expression::replace_columns;
 use volley_operators::parquet::{ParquetScanExec, RowGroup};
-use volley_operators::{Plan, ShuffleReadExec, scan};
+use volley_operators::{Plan, ShuffleReadExec, TopPerGroupExec, scan};
 use volley_proto::StageId;
 
 use super::{Estimate, Values, scan::stored_rows};
@@ -116,6 +116,10 @@ fn of_unary(operator: &Plan, input: Estimate) -> Estimate {
             AggregateInputMode::Partial => 1.0,
         } * input.combinations(columns.iter().copied());
         Estimate { rows, columns }
+    } else if let Some(top) = operator.downcast_ref::<TopPerGroupExec>() {
+        let groups = input.combinations(top.keys.iter().map(|key| input.values(key)));
+        let rows = input.rows.min(groups * top.count() as f64);
+        input.resized(rows)
     } else {
         input
     };

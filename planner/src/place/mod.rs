@@ -7,6 +7,7 @@ mod layout;
 mod leaf;
 mod sort;
 mod subquery;
+mod window;
 
 use std::sync::Arc;
 
@@ -29,7 +30,8 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use futures::future::{BoxFuture, try_join_all};
 use volley_operators::parquet::ParquetScanExec;
-use volley_operators::{Plan, ReadMode};
+use volley_operators::window::Calls;
+use volley_operators::{Plan, ReadMode, TopPerGroupExec};
 
 pub use self::layout::Buckets;
 pub use self::leaf::is_inside_recursion;
@@ -147,6 +149,7 @@ impl Cutter<'_> {
             || operator.is::<FilterExec>()
             || operator.is::<UnnestExec>()
             || operator.is::<LocalLimitExec>()
+            || operator.is::<TopPerGroupExec>()
         {
             let spread = input.spread.clone();
             return Fragment::new(operator, vec![input], spread);
@@ -161,6 +164,12 @@ impl Cutter<'_> {
                 _ => Spread::Any,
             };
             return Fragment::new(operator, vec![input], spread);
+        }
+        if self.settings.allows(Rewrite::RangeWindows)
+            && let Some(calls) = window_exprs(operator)
+            && let Some(calls) = Calls::of(calls, input.plan.schema())
+        {
+            return self.place_global_window(operator, calls, input).await;
         }
         if aggregate.is_some() || window_exprs(operator).is_some() {
             let needs = operator.input_distribution_requirements();

@@ -19,31 +19,53 @@ const ONE_TASK_SORT_BYTES: u64 = 2 << 20;
 /// A larger `LIMIT` is a full sort that is cut short, and not a heap in one task.
 const MAX_TOP_ROWS: usize = 1 << 20;
 
-impl Cutter<'_> {
-    pub(super) async fn place_sort(&self, sort: &SortExec, input: Fragment) -> Result<Fragment> {
-        let sorted = |input: Fragment, spread: Spread| {
-            let plan = each_partition_sorted(input.plan, sort.expr().clone(), sort.fetch());
-            Fragment::of(plan, spread)
+impl Fragment {
+    /// Each partition sorted, and cut short after `fetch` rows.
+    pub(super) fn sorted(self, order: LexOrdering, fetch: Option<usize>) -> Self {
+        let spread = match self.spread {
+            Spread::Keyed(_) => Spread::Any,
+            kept => kept,
         };
-        let is_top = sort.fetch().is_some_and(|rows| rows <= MAX_TOP_ROWS);
+        Self::of(each_partition_sorted(self.plan, order, fetch), spread)
+    }
+}
+
+impl Cutter<'_> {
+    pub(super) async fn place_sort(
+        &self,
+        sort: &SortExec,
+        mut input: Fragment,
+    ) -> Result<Fragment> {
+        let order = sort.expr();
+        if let Some(rows @ ..=MAX_TOP_ROWS) = sort.fetch() {
+            if input.spread != Spread::One {
+                input = self.gather(input.sorted(order.clone(), Some(rows))).await?;
+            }
+            return Ok(input.sorted(order.clone(), Some(rows)));
+        }
+        let all = self
+            .in_ranges(input, order)
+            .await?
+            .sorted(order.clone(), None);
+        match sort.fetch() {
+            Some(rows) => Ok(self.gather(all.limited(rows)).await?.limited(rows)),
+            None => Ok(all),
+        }
+    }
+
+    /// The rows in ranges of `order`, which follow each other once each is sorted; or, if they are
+    /// few, all in one task.
+    pub(super) async fn in_ranges(&self, input: Fragment, order: &LexOrdering) -> Result<Fragment> {
         if input.spread == Spread::One
-            && (is_top
-                || self.small
+            && (self.small
                 || is_inside_recursion(&input.plan)
                 || self.estimator.bytes(&input.plan) <= ONE_TASK_SORT_BYTES)
         {
-            return Ok(sorted(input, Spread::One));
+            return Ok(input);
         }
-        if is_top {
-            let candidates = self.gather(sorted(input, Spread::Any)).await?;
-            return Ok(sorted(candidates, Spread::One));
-        }
-
-        let unsorted = self.store(input, Exchange::Sample(sort.expr().clone()));
-        let unsorted = unsorted.await?;
-        let by_choice = self.settings.shuffle_partitions.is_none();
-        if by_choice && (unsorted.bytes <= ONE_TASK_SORT_BYTES || self.capacity().cores == 1) {
-            return Ok(sorted(unsorted.read(ReadMode::All), Spread::One));
+        let unsorted = self.store(input, Exchange::Sample(order.clone())).await?;
+        if self.settings.shuffle_partitions.is_none() && unsorted.bytes <= ONE_TASK_SORT_BYTES {
+            return Ok(unsorted.read(ReadMode::All));
         }
         let outputs = unsorted.finished.iter().flat_map(|stage| &stage.outputs);
         let samples: Vec<RecordBatch> = outputs
@@ -52,18 +74,12 @@ impl Cutter<'_> {
             .flatten_ok()
             .try_collect()?;
         let buckets = self.bucket_count(unsorted.bytes);
-        let exchange = Exchange::Range(sample::ranges(sort.expr(), &samples, buckets)?, buckets);
+        let exchange = Exchange::Range(sample::ranges(order, &samples, buckets)?, buckets);
         let ranges = self.store(unsorted.read(ReadMode::Tasks), exchange).await?;
-        let all = each_partition_sorted(
+        Ok(Fragment::of(
             ranges.read(ReadMode::Buckets).plan,
-            sort.expr().clone(),
-            None,
-        );
-        let all = Fragment::of(all, Spread::Sorted);
-        match sort.fetch() {
-            Some(rows) => Ok(self.gather(all.limited(rows)).await?.limited(rows)),
-            None => Ok(all),
-        }
+            Spread::Sorted,
+        ))
     }
 }
 

@@ -152,7 +152,7 @@ fn home(job: &Job, inputs: &[Input]) -> Option<ExecutorId> {
 
 fn locate(job: &Job, input: &Input) -> volley_proto::Input {
     let kind = match input {
-        Input::Files(files) => Kind::Files(files.clone()),
+        Input::Share(files) => Kind::Share(files.clone()),
         Input::Shuffle {
             stage,
             tasks,

@@ -122,7 +122,7 @@ impl Job {
             .flatten()
             .filter_map(|input| match input {
                 Input::Shuffle { stage, .. } => Some(*stage),
-                Input::Files(_) => None,
+                Input::Share(_) => None,
             });
         match is_last {
             true => self.reading = Some((stage.id, 0)),
