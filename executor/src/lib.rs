@@ -117,6 +117,7 @@ pub async fn serve(
 fn base_state(options: &Options) -> Result<SessionState, DataFusionError> {
     let mut config = SessionConfig::new();
     codec::register_operators(&mut config)?;
+
     let runtime = volley_storage::runtime()
         .with_memory_limit(options.memory as usize, OPERATOR_SHARE)
         .with_temp_file_path(&options.work_dir);

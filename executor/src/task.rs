@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{internal_datafusion_err, internal_err};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -80,9 +81,11 @@ impl Task {
         if let Some(tables) = &self.tables {
             plan = tables.share(plan)?;
         }
-        // Dynamic filters wait for all partitions of a plan, so they are only safe inside a task.
-        let plan =
-            FilterPushdown::new_post_optimization().optimize(plan, state.config_options())?;
+        // A top-n tightens its scan's filter as it runs, which only works inside a task. A join's
+        // filter would take the partitions for DataFusion's own; runtime filters do its work.
+        let mut options = ConfigOptions::clone(state.config_options());
+        options.optimizer.enable_join_dynamic_filter_pushdown = false;
+        let plan = FilterPushdown::new_post_optimization().optimize(plan, &options)?;
         Ok((plan, context))
     }
 }

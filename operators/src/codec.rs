@@ -28,13 +28,14 @@ use crate::expression::known_subquery;
 use crate::parquet::ParquetScanExec;
 use crate::recursion::RecursionCodec;
 use crate::window::RunWindowExec;
-use crate::{Plan, ShuffleReadExec, ShuffleWriteExec, TopPerGroupExec};
+use crate::{MemorySortExec, Plan, ShuffleReadExec, ShuffleWriteExec, TopPerGroupExec};
 
 /// Lets [`decode`] rebuild Volley's operators in contexts made from `config`.
 pub fn register_operators(config: &mut SessionConfig) -> Result<()> {
     config.update_extension(ParquetScanExec::register_proto)?;
     config.update_extension(RunWindowExec::register_proto)?;
     config.update_extension(TopPerGroupExec::register_proto)?;
+    config.update_extension(MemorySortExec::register_proto)?;
     config.update_extension(ShuffleReadExec::register_proto)?;
     config.update_extension(ShuffleWriteExec::register_proto)
 }

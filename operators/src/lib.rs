@@ -12,10 +12,12 @@ pub mod options;
 mod pack;
 pub mod parquet;
 mod recursion;
+mod route;
 pub mod sample;
 pub mod scan;
 mod shuffle_read;
 mod shuffle_write;
+mod sort;
 mod sort_keys;
 mod stream;
 mod top_per_group;
@@ -25,8 +27,10 @@ use std::sync::Arc;
 
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
+pub use route::{Routing, build_fingerprint};
 pub use shuffle_read::{ReadMode, ShuffleReadExec, ShuffleSource};
-pub use shuffle_write::{Routing, ShuffleSink, ShuffleWriteExec, build_fingerprint};
+pub use shuffle_write::{ShuffleSink, ShuffleWriteExec};
+pub use sort::MemorySortExec;
 pub use top_per_group::{Ties, TopPerGroupExec};
 
 /// For every thread that handles plans: DataFusion recurses as deep as a query nests.

@@ -28,6 +28,16 @@ impl Packer {
         self.completed()
     }
 
+    /// As [`Self::push`], of only these rows.
+    pub fn push_rows(&mut self, batch: &RecordBatch, rows: &[u32]) -> Result<Vec<RecordBatch>> {
+        if rows.len() == batch.num_rows() {
+            return self.push(batch.clone());
+        }
+        let rows = UInt32Array::from(rows.to_vec());
+        self.0.push_batch_with_indices(batch.clone(), &rows)?;
+        self.completed()
+    }
+
     pub fn finish(mut self) -> Result<Vec<RecordBatch>> {
         self.0.finish_buffered_batch()?;
         self.completed()

@@ -3,11 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray,
-};
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::hash_utils::create_hashes;
+
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
@@ -16,13 +14,11 @@ use datafusion::physical_expr::{
     EquivalenceProperties, LexOrdering, Partitioning, PhysicalExpr, RangePartitioning,
 };
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, Time,
-};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::proto::{
     ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
 };
-use datafusion::physical_plan::repartition::{BatchPartitioner, REPARTITION_RANDOM_STATE};
+
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
@@ -35,6 +31,7 @@ use prost::Message;
 use crate::Plan;
 use crate::codec::{decode_schema, extension, only_child};
 use crate::pack::Packer;
+use crate::route::Routing;
 use crate::sample::Sampler;
 
 /// Rows that one partition may hold back over all its buckets while it fills batches.
@@ -46,32 +43,6 @@ pub trait ShuffleSink: fmt::Debug + Send + Sync {
     fn write(&self, bucket: usize, batch: RecordBatch) -> Result<()>;
     /// Takes one partition's sample, for [`crate::sample::ranges`].
     fn sample(&self, keys: RecordBatch) -> Result<()>;
-}
-
-/// Which bucket a row goes to.
-#[derive(Debug, Clone)]
-pub enum Routing {
-    /// The bucket of its partition, in the order that it came.
-    Keep,
-    /// As `Keep`, while a sample is drawn of these sort keys.
-    Sample(LexOrdering),
-    Hash(Vec<Arc<dyn PhysicalExpr>>, usize),
-    Range(RangePartitioning),
-}
-
-impl Routing {
-    /// `None` if there is one bucket for each partition.
-    pub fn buckets(&self) -> Option<usize> {
-        self.partitioning().map(|keyed| keyed.partition_count())
-    }
-
-    fn partitioning(&self) -> Option<Partitioning> {
-        match self {
-            Self::Keep | Self::Sample(_) => None,
-            Self::Hash(keys, buckets) => Some(Partitioning::Hash(keys.clone(), *buckets)),
-            Self::Range(ranges) => Some(Partitioning::Range(ranges.clone())),
-        }
-    }
 }
 
 /// Yields no rows: each partition ends when its input has been written.
@@ -122,19 +93,8 @@ impl ShuffleWriteExec {
         };
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let schema = self.schema();
-        let mut partitioner = match &self.routing {
-            Routing::Keep | Routing::Sample(_) => None,
-            Routing::Hash(keys, buckets) => Some(BatchPartitioner::new_hash_partitioner(
-                keys.clone(),
-                *buckets,
-                Time::new(),
-            )?),
-            Routing::Range(ranges) => Some(BatchPartitioner::try_new_range_partitioner(
-                ranges,
-                &schema,
-                Time::new(),
-            )?),
-        };
+        let router = self.routing.router(&schema)?;
+        let mut routed = vec![Vec::new(); self.buckets()];
         let mut sampler = match &self.routing {
             Routing::Sample(ordering) => Some(Sampler::new(ordering.clone())),
             _ => None,
@@ -159,14 +119,21 @@ impl ShuffleWriteExec {
             if let Some(sampler) = &mut sampler {
                 sampler.push(&batch)?;
             }
-            let mut route = |bucket: usize, rows: RecordBatch| {
-                let packer = packers[bucket]
-                    .get_or_insert_with(|| Packer::new(Arc::clone(&schema), batch_rows));
-                store(bucket, packer.push(rows)?)
+            let new_packer = || Packer::new(Arc::clone(&schema), batch_rows);
+            let Some(router) = &router else {
+                store(
+                    partition,
+                    packers[partition]
+                        .get_or_insert_with(new_packer)
+                        .push(batch)?,
+                )?;
+                continue;
             };
-            match &mut partitioner {
-                Some(partitioner) => partitioner.partition(batch, route)?,
-                None => route(partition, batch)?,
+            router.route(&batch, &mut routed)?;
+            for (bucket, rows) in routed.iter_mut().enumerate().filter(|it| !it.1.is_empty()) {
+                let packer = packers[bucket].get_or_insert_with(new_packer);
+                store(bucket, packer.push_rows(&batch, rows)?)?;
+                rows.clear();
             }
         }
         for (bucket, packer) in packers.into_iter().enumerate() {
@@ -179,25 +146,6 @@ impl ShuffleWriteExec {
             None => Ok(()),
         }
     }
-}
-
-/// Equal on two processes only if they read the same plans and send a key to the same bucket.
-/// The hash is not promised to be stable across builds or processors, so it is tried out.
-pub fn build_fingerprint() -> Result<String> {
-    let keys: [ArrayRef; 2] = [
-        Arc::new(Int64Array::from(vec![-7])),
-        Arc::new(StringViewArray::from(vec![
-            "longer than a view's own bytes",
-        ])),
-    ];
-    let mut hash = [0];
-    create_hashes(&keys, REPARTITION_RANDOM_STATE.random_state(), &mut hash)?;
-    Ok(format!(
-        "Volley {}, DataFusion {}, hash {:016x}",
-        env!("CARGO_PKG_VERSION"),
-        datafusion::DATAFUSION_VERSION,
-        hash[0]
-    ))
 }
 
 impl DisplayAs for ShuffleWriteExec {

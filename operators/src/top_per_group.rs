@@ -4,11 +4,11 @@ use std::collections::BinaryHeap;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
+use datafusion::arrow::array::{BinaryArray, BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::arrow::row::Rows;
+
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
@@ -118,12 +118,12 @@ impl Search {
     fn unbeaten(
         &self,
         (batch, groups): (&RecordBatch, &[usize]),
-        keys: &Rows,
+        keys: &BinaryArray,
         candidate: impl Fn(usize) -> bool,
     ) -> Result<(RecordBatch, Vec<usize>)> {
         let stays = BooleanBuffer::collect_bool(groups.len(), |row| {
             let worst = || self.best[groups[row]].peek();
-            candidate(row) && worst().is_some_and(|worst| keys.row(row).data() <= worst.as_slice())
+            candidate(row) && worst().is_some_and(|worst| keys.value(row) <= worst.as_slice())
         });
         let groups = stays.set_indices().map(|row| groups[row]).collect();
         let batch = filter_record_batch(batch, &BooleanArray::new(stays, None))?;
@@ -145,7 +145,7 @@ impl Step for Search {
         self.best.resize_with(group_count, BinaryHeap::new);
         let keys = self.sort_keys.of(&batch)?;
         let offered = BooleanBuffer::collect_bool(groups.len(), |row| {
-            self.offer(groups[row], keys.row(row).data())
+            self.offer(groups[row], keys.value(row))
         });
         self.rows_seen += batch.num_rows();
         if offered.count_set_bits() > 0 {

@@ -24,6 +24,7 @@ mod repeats;
 mod scans;
 mod settings;
 mod stage;
+mod stock_rules;
 mod tasks;
 mod top_per_group;
 

@@ -1,36 +1,31 @@
 //! From a logical plan to a physical one that has no exchanges yet.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::not_impl_err;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{internal_err, not_impl_err};
-use datafusion::config::ConfigOptions;
+
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::error::Result;
-use datafusion::execution::{
-    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
-};
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
-use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
-use datafusion::physical_optimizer::limited_distinct_aggregation::LimitedDistinctAggregation;
+
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+
 use datafusion::prelude::SessionConfig;
 use volley_operators::Plan;
 use volley_operators::options::Options;
 use volley_storage::{FileTable, Table};
 
 use crate::cut::{Cutter, Exchange, MANY};
+use crate::joins::without_needless_padding;
 use crate::output::for_client;
 use crate::scans::with_own_scans;
 use crate::settings::{Rewrite, Settings};
+use crate::stock_rules::{self, Hidden};
 use crate::top_per_group::with_early_drops;
 use crate::{Runner, Stage};
 
@@ -44,13 +39,7 @@ pub fn base_state() -> Result<SessionState> {
         .with_default_features()
         .with_config(config)
         .with_runtime_env(volley_storage::runtime().build_arc()?)
-        // Only rules that hold however the plan is later divided.
-        .with_physical_optimizer_rules(vec![
-            Arc::new(AggregateStatistics::new()),
-            Arc::new(LimitedDistinctAggregation::new()),
-            Arc::new(FilterPushdown::new()),
-            Arc::new(HideFromChecks),
-        ])
+        .with_physical_optimizer_rules(stock_rules::rules())
         .build())
 }
 
@@ -82,6 +71,9 @@ impl Query {
         };
         let mut plan = Arc::clone(plan);
         let settings = Settings::of(state.config_options());
+        if settings.allows(Rewrite::JoinOrder) {
+            plan = without_needless_padding(plan)?;
+        }
         if settings.allows(Rewrite::TopPerGroup) {
             plan = with_early_drops(plan)?;
         }
@@ -161,61 +153,4 @@ fn unproject_work_tables(logical: LogicalPlan) -> Result<LogicalPlan> {
         other => Ok(Transformed::no(other)),
     });
     Ok(unprojected?.data)
-}
-
-/// DataFusion refuses a finished plan whose inputs are not yet partitioned and sorted as their
-/// operators need. Placement does that later, so the last rule hides the plan inside a leaf.
-#[derive(Debug)]
-struct HideFromChecks;
-
-impl PhysicalOptimizerRule for HideFromChecks {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        Ok(Arc::new(Hidden(plan)))
-    }
-
-    fn name(&self) -> &str {
-        "hide_from_checks"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-}
-
-#[derive(Debug)]
-struct Hidden(Plan);
-
-impl DisplayAs for Hidden {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for Hidden {
-    fn name(&self) -> &str {
-        "Hidden"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        Vec::new()
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
-        Ok(self)
-    }
-
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        internal_err!("a plan must be placed before it runs")
-    }
 }

@@ -1,4 +1,4 @@
-//! An aggregate that a query holds more than once, as through a view or `WITH`, runs once.
+//! An aggregate or a window that a query holds more than once, as through a view, runs once.
 
 use std::sync::Arc;
 
@@ -15,11 +15,11 @@ use volley_operators::parquet::ParquetScanExec;
 use volley_operators::{Expr, Plan, ReadMode, codec, operators};
 
 use crate::cut::{Cutter, Exchange};
-use crate::place::is_inside_recursion;
+use crate::place::{is_inside_recursion, window_exprs};
 use crate::settings::Rewrite;
 
 impl Cutter<'_> {
-    /// Runs each repeated aggregate, innermost first, and returns `plan` reading their outputs.
+    /// Runs each repeated operator, innermost first, and returns `plan` reading their outputs.
     pub async fn with_repeats_stored(&self, mut plan: Plan) -> Result<Plan> {
         while !self.small
             && self.settings.allows(Rewrite::SharedSubplans)
@@ -42,18 +42,17 @@ impl Cutter<'_> {
 }
 
 fn innermost_repeat(plan: &Plan) -> Option<Vec<Plan>> {
-    let aggregates = operators(plan).into_iter().filter(|operator| {
+    let costly = operators(plan).into_iter().filter(|operator| {
         let mode = operator.downcast_ref().map(AggregateExec::mode);
         mode.is_some_and(|mode| mode.output_mode() == AggregateOutputMode::Final)
+            || window_exprs(operator).is_some()
     });
-    let aggregates = aggregates.collect_vec();
+    let costly = costly.collect_vec();
     let has_lookalike = |one: &&&Plan| {
-        let alike = aggregates
-            .iter()
-            .filter(|other| other.schema() == one.schema());
+        let alike = costly.iter().filter(|other| other.schema() == one.schema());
         alike.count() > 1
     };
-    let candidates = aggregates.iter().rev().filter(has_lookalike);
+    let candidates = costly.iter().rev().filter(has_lookalike);
     let candidates = candidates.filter_map(|&plan| Some((identity(plan)?, plan)));
     let candidates = candidates.collect_vec();
     candidates.iter().find_map(|(identity, _)| {

@@ -75,9 +75,7 @@ fn absorbed(operator: &Plan, scan: &ParquetScanExec) -> Result<Option<Plan>> {
         && !is_volatile(filter.predicate())
         && filter.fetch().is_none()
     {
-        let condition = replace_columns(filter.predicate(), |column| {
-            Arc::new(Column::new(column.name(), scan.projection[column.index()]))
-        })?;
+        let condition = scan.over_table(filter.predicate())?;
         let conditions = scan.conditions.iter().chain(split_conjunction(&condition));
         let scan = scan.with_conditions(conditions.cloned().collect());
         return Ok(Some(Arc::new(match filter.projection() {

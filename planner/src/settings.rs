@@ -29,9 +29,10 @@ pub enum Rewrite {
     SharedSubplans,
     TopPerGroup,
     RangeWindows,
+    Rollup,
 }
 
-const REWRITES: [(&str, Rewrite); 7] = [
+const REWRITES: [(&str, Rewrite); 8] = [
     ("parquet_scan", Rewrite::ParquetScan),
     ("join_order", Rewrite::JoinOrder),
     ("runtime_filters", Rewrite::RuntimeFilters),
@@ -39,6 +40,7 @@ const REWRITES: [(&str, Rewrite); 7] = [
     ("shared_subplans", Rewrite::SharedSubplans),
     ("top_per_group", Rewrite::TopPerGroup),
     ("range_windows", Rewrite::RangeWindows),
+    ("rollup", Rewrite::Rollup),
 ];
 
 fn rewrite(name: &str) -> Result<Rewrite> {
@@ -68,7 +70,7 @@ impl Default for Settings {
         Self {
             shuffle_partitions: None,
             broadcast_bytes: None,
-            small_query_bytes: 8 << 20,
+            small_query_bytes: 4 << 20,
             task_bytes: 512 << 20,
             disabled_rewrites: Vec::new(),
         }
@@ -148,7 +150,7 @@ impl ExtensionOptions for Settings {
             entry(
                 "small_query_bytes",
                 Some(self.small_query_bytes.to_string()),
-                "A query whose files are smaller in all runs as one task",
+                "A query that scans less runs as one task",
             ),
             entry(
                 "task_bytes",

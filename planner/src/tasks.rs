@@ -15,7 +15,7 @@ use crate::{Capacity, Input};
 
 /// Shuffled rows are uncompressed and mostly end up in a hash table or a sort, so a task takes
 /// this many times fewer of their bytes than of a file's.
-const SHUFFLE_WEIGHT: u64 = 8;
+const SHUFFLE_WEIGHT: u64 = 32;
 /// Buckets that hold less between them are merged into one task.
 const MIN_TASK_BYTES: u64 = 256 << 10;
 

@@ -10,5 +10,7 @@ mod errors;
 mod fixture;
 mod harness;
 mod observing;
+mod parquet_files;
 mod recovery;
 mod results;
+mod rewrites;

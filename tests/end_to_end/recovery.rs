@@ -56,6 +56,13 @@ async fn a_stage_that_routes_at_random_neither_loses_nor_doubles_rows() {
 }
 
 #[tokio::test]
+async fn a_window_over_ranges_survives_a_loss() {
+    let sql = "SELECT sum(total), sum(previous) FROM (SELECT sum(grams) OVER (ORDER BY id) total,
+               lag(id) OVER (ORDER BY id) previous FROM parcels)";
+    survives_a_kill_between_stages(sql, &["334334000, 499500"]).await;
+}
+
+#[tokio::test]
 async fn a_frozen_executor_is_given_up_and_joins_again_when_it_wakes() {
     let cluster = Cluster::start(2).await.with_parcels().await;
     let session = cluster.staged_session().await;

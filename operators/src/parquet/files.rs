@@ -180,11 +180,12 @@ impl RowGroup {
             .map_or(0, |it| it.compressed_size() as u64)
     }
 
-    /// The work of scanning it: its columns' stored bytes, and one for each row, since a column of
+    /// The work of scanning it: its columns' stored bytes, and one for each value, since a column of
     /// long runs takes next to none.
     pub fn weight(&self) -> u64 {
         let columns = 0..self.file.origins.len();
-        self.rows() as u64 + columns.map(|it| self.column_bytes(it)).sum::<u64>()
+        let values = self.rows() * columns.len().max(1);
+        values as u64 + columns.map(|it| self.column_bytes(it)).sum::<u64>()
     }
 
     pub fn dictionary_bytes(&self, column: usize) -> Option<i64> {

@@ -3,8 +3,11 @@
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
 
+/// Room that an output needs past its values. Runs are written in whole blocks of this size, which
+/// is quicker than a loop of unforeseeable length, and the next run overwrites the excess.
+pub const SLACK: usize = 32;
 /// Bit-packed values come in groups of this many.
-pub const GROUP: usize = 8;
+const GROUP: usize = 8;
 /// The bytes of the widest group, and room to read its last value as a whole word.
 const WINDOW: usize = 40;
 
@@ -12,33 +15,86 @@ pub fn corrupt() -> DataFusionError {
     exec_datafusion_err!("a Parquet page is corrupt")
 }
 
-/// Decodes `count` values of `width` bits. `out` needs room for a further [`GROUP`], which may be
-/// overwritten.
-pub fn decode(mut bytes: &[u8], width: u8, count: usize, out: &mut [u32]) -> Result<()> {
-    let unpack = UNPACKERS.get(usize::from(width)).ok_or_else(corrupt)?;
+enum Run<'a> {
+    Repeated(u32),
+    /// The bytes from its start to the end of the page.
+    Packed(&'a [u8]),
+}
+
+/// Calls `visit` with the start and length of each run in the first `count` values.
+#[inline(always)]
+fn for_each_run(
+    mut bytes: &[u8],
+    width: usize,
+    count: usize,
+    mut visit: impl FnMut(usize, usize, Run),
+) -> Option<()> {
     let mut done = 0;
     while done < count {
-        let header = prost::encoding::decode_varint(&mut bytes).map_err(|_| corrupt())?;
-        let (length, wanted) = ((header >> 1) as usize, count - done);
-        if header & 1 == 1 {
-            let values = length.saturating_mul(GROUP).min(wanted);
-            // Some writers leave out the padding of the last group.
-            if bytes.len() * 8 < values * usize::from(width) {
-                return Err(corrupt());
+        let header = match bytes.split_first()? {
+            (&short @ ..0x80, rest) => {
+                bytes = rest;
+                usize::from(short)
             }
-            let groups = values.div_ceil(GROUP);
-            unpack(bytes, &mut out[done..][..groups * GROUP]);
-            bytes = bytes.get(groups * usize::from(width)..).unwrap_or_default();
-            done += values;
+            _ => prost::encoding::decode_varint(&mut bytes).ok()? as usize,
+        };
+        let (length, run, used) = if header & 1 == 1 {
+            let length = (header >> 1).saturating_mul(GROUP).min(count - done);
+            // Some writers leave out the padding of the last group.
+            let padded = (length.div_ceil(GROUP) * width).min(bytes.len());
+            bytes.get(..(length * width).div_ceil(8))?;
+            (length, Run::Packed(bytes), padded)
         } else {
-            let value = bytes.split_off(..usize::from(width).div_ceil(8));
-            let value = value.ok_or_else(corrupt)?.iter();
+            let value = bytes.get(..width.div_ceil(8))?.iter();
             let value = value.rfold(0, |high, &byte| high << 8 | u32::from(byte));
-            out[done..][..length.min(wanted)].fill(value);
-            done += length.min(wanted);
-        }
+            (
+                (header >> 1).min(count - done),
+                Run::Repeated(value),
+                width.div_ceil(8),
+            )
+        };
+        visit(done, length, run);
+        bytes = &bytes[used..];
+        done += length;
     }
-    Ok(())
+    Some(())
+}
+
+/// Decodes `count` values of `width` bits into `out`, which has [`SLACK`] after them.
+pub fn decode(bytes: &[u8], width: u8, count: usize, out: &mut [u32]) -> Result<()> {
+    let unpack = UNPACKERS.get(usize::from(width)).ok_or_else(corrupt)?;
+    let decoded = for_each_run(bytes, width.into(), count, |start, length, run| match run {
+        Run::Packed(bytes) => unpack(bytes, &mut out[start..][..length.next_multiple_of(GROUP)]),
+        Run::Repeated(value) => {
+            let blocks = out[start..][..length.next_multiple_of(SLACK)].as_chunks_mut();
+            blocks.0.fill([value; SLACK]);
+        }
+    });
+    decoded.ok_or_else(corrupt)
+}
+
+/// The positions of the zeros among `count` values of one bit.
+pub fn zeros(bytes: &[u8], count: usize, positions: &mut Vec<u32>) -> Result<()> {
+    positions.clear();
+    let decoded = for_each_run(bytes, 1, count, |start, length, run| match run {
+        Run::Repeated(0) => positions.extend(start as u32..(start + length) as u32),
+        Run::Repeated(_) => {}
+        Run::Packed(bytes) => {
+            for offset in (0..length).step_by(64) {
+                let rest = &bytes[offset / 8..];
+                let word = rest.first_chunk().copied();
+                let word =
+                    word.unwrap_or_else(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&0)));
+                let wanted = u64::MAX >> 64usize.saturating_sub(length - offset);
+                let mut zeros = !u64::from_le_bytes(word) & wanted;
+                while zeros != 0 {
+                    positions.push((start + offset) as u32 + zeros.trailing_zeros());
+                    zeros &= zeros - 1;
+                }
+            }
+        }
+    });
+    decoded.ok_or_else(corrupt)
 }
 
 /// With the width a constant, the loop over a group becomes eight fixed shifts.
@@ -76,7 +132,7 @@ mod tests {
     use super::*;
 
     fn decoded(bytes: &[u8], width: u8, count: usize) -> Result<Vec<u32>> {
-        let mut out = vec![0; count + GROUP];
+        let mut out = vec![0; count + SLACK];
         decode(bytes, width, count, &mut out).map(|()| out[..count].to_vec())
     }
 
@@ -94,6 +150,18 @@ mod tests {
             decoded(&[3, 255, 255, 255, 255], 32, 1).unwrap(),
             [u32::MAX]
         );
+    }
+
+    #[test]
+    fn zeros_are_found_in_both_kinds_of_run() {
+        let mut positions = Vec::new();
+        zeros(
+            &[6, 1, 4, 0, 5, 0b1111_1101, 0b0000_0110],
+            16,
+            &mut positions,
+        )
+        .unwrap();
+        assert_eq!(positions, [3, 4, 6, 13]);
     }
 
     #[test]

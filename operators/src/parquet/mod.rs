@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -29,6 +30,9 @@ use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::{
     Boundedness, EmissionType, SchedulingType, apply_expression_roots,
+};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown,
 };
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::proto::{
@@ -46,6 +50,7 @@ pub use self::files::{RowGroup, Table};
 use self::share::Share;
 pub use self::share::{Piece, encode_pieces};
 use crate::codec::{decode_message, decode_schema, extension};
+use crate::expression::replace_columns;
 use crate::key_filter::KeyFilter;
 use crate::keys::Bounds;
 use crate::{Expr, Plan};
@@ -87,6 +92,8 @@ pub struct ParquetScanExec {
     ranges: Option<(usize, Bounds)>,
     /// Set on the executor.
     share: Arc<Share>,
+    /// Conditions that a top-n or an extreme above tightens as it runs; rows may ignore them.
+    hints: Vec<Expr>,
     partitions: usize,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -118,6 +125,7 @@ impl ParquetScanExec {
             groups: Arc::default(),
             ranges: None,
             share: Arc::default(),
+            hints: Vec::new(),
             partitions: 1,
             metrics: ExecutionPlanMetricsSet::new(),
         }
@@ -145,6 +153,13 @@ impl ParquetScanExec {
     pub fn with_conditions(&self, conditions: Vec<Expr>) -> Self {
         let groups = self.table.prune(&self.groups, &conditions).into();
         self.changed(|scan| (scan.conditions, scan.groups) = (conditions, groups))
+    }
+
+    /// `expr`, which is over the output columns, over the table's.
+    pub fn over_table(&self, expr: &Expr) -> Result<Expr> {
+        replace_columns(expr, |it| {
+            Arc::new(Column::new(it.name(), self.projection[it.index()]))
+        })
     }
 
     /// With these of its output columns.
@@ -246,6 +261,29 @@ impl ExecutionPlan for ParquetScanExec {
         Ok(Arc::new(scan))
     }
 
+    fn handle_child_pushdown_result(
+        &self,
+        _: FilterPushdownPhase,
+        pushed: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Plan>> {
+        let filters = pushed.parent_filters.iter();
+        let hints: Vec<_> = filters
+            .map(|it| self.over_table(&it.filter))
+            .try_collect()?;
+        let outcome = FilterPushdownPropagation::with_parent_pushdown_result(vec![
+            PushedDown::No;
+            hints.len()
+        ]);
+        Ok(match hints.is_empty() {
+            true => outcome,
+            false => outcome.with_updated_node(Arc::new(Self {
+                hints,
+                ..self.clone()
+            })),
+        })
+    }
+
     fn execute(
         &self,
         partition: usize,
@@ -270,6 +308,7 @@ impl ExecutionPlan for ParquetScanExec {
             partitions,
             groups: _,
             share: _,
+            hints: _,
             properties: _,
             metrics: _,
         } = self;

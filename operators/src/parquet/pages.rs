@@ -19,7 +19,7 @@ use datafusion::parquet::basic::{Encoding, Type as Physical};
 use datafusion::parquet::column::page::{Page, PageReader};
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 
-use super::hybrid::{self, GROUP, corrupt};
+use super::hybrid::{self, SLACK, corrupt};
 use super::selection::Selection;
 
 pub struct Keyed {
@@ -185,7 +185,6 @@ impl Values for Texts {
 
 /// The parts of a data page, in either version of the format.
 struct DataPage {
-    rows: usize,
     encoding: Encoding,
     /// One bit for each row, set if it is not NULL.
     levels: Option<Bytes>,
@@ -214,28 +213,10 @@ impl DataPage {
             return Err(corrupt());
         }
         Ok(Some(Self {
-            rows: page.num_values() as usize,
             encoding: page.encoding(),
             values: bytes.slice(levels.end..),
             levels: nullable.then(|| bytes.slice(levels)),
         }))
-    }
-
-    /// Leaves each row's level in `levels`, unless no row is NULL.
-    fn count_values(&self, levels: &mut Vec<u32>) -> Result<usize> {
-        let Some(encoded) = &self.levels else {
-            return Ok(self.rows);
-        };
-        let mut one_run_of_ones = Vec::new();
-        prost::encoding::encode_varint((self.rows as u64) << 1, &mut one_run_of_ones);
-        one_run_of_ones.push(1);
-        if *encoded == one_run_of_ones {
-            return Ok(self.rows);
-        }
-        levels.resize(self.rows + GROUP, 0);
-        hybrid::decode(encoded, 1, self.rows, levels)?;
-        levels.truncate(self.rows);
-        Ok(levels.iter().filter(|&&level| level != 0).count())
     }
 }
 
@@ -260,14 +241,15 @@ impl<P: PageReader> Reader<'_, P> {
         values.append_place_for_null();
 
         let total = self.selection.total();
-        let mut keys = vec![0; total + GROUP];
-        let (mut next_key, mut has_nulls, mut levels) = (null_key + 1, false, Vec::new());
+        let mut keys = vec![0; total + SLACK];
+        let (mut next_key, mut has_nulls) = (null_key + 1, false);
+        let (mut null_rows, mut scratch) = (Vec::new(), Vec::new());
         let mut start = 0;
         while self.selection.touches(start..total) && start < total {
             let header = self.pages.peek_next_page()?.ok_or_else(corrupt)?;
             let rows = header.num_levels.filter(|rows| start + rows <= total);
             let rows = rows.ok_or_else(corrupt)?;
-            let keys = &mut keys[start..];
+            let of_rows = &mut keys[start..];
             start += rows;
             if !self.selection.touches(start - rows..start) {
                 self.pages.skip_next_page()?;
@@ -277,7 +259,16 @@ impl<P: PageReader> Reader<'_, P> {
             let Some(page) = DataPage::of(page, self.nullable)? else {
                 return Ok(None);
             };
-            let count = page.count_values(&mut levels)?;
+            if let Some(levels) = &page.levels {
+                hybrid::zeros(levels, rows, &mut null_rows)?;
+            }
+            let count = rows - null_rows.len();
+            let keys = if count < rows {
+                scratch.resize(scratch.len().max(count + SLACK), 0);
+                &mut scratch[..]
+            } else {
+                &mut *of_rows
+            };
             match page.encoding {
                 _ if count == 0 => {}
                 Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY => {
@@ -299,7 +290,7 @@ impl<P: PageReader> Reader<'_, P> {
             }
             if count < rows {
                 has_nulls = true;
-                spread(&mut keys[..rows], count, &levels, null_key);
+                spread(&scratch, &null_rows, null_key, rows, of_rows);
             }
         }
         keys.truncate(total);
@@ -316,11 +307,28 @@ impl<P: PageReader> Reader<'_, P> {
     }
 }
 
-/// Moves the first `count` keys to the rows that are not NULL, from the back so that none is lost.
-fn spread(keys: &mut [u32], mut count: usize, levels: &[u32], null_key: u32) {
-    for (row, &level) in levels.iter().enumerate().rev() {
-        count -= usize::from(level != 0);
-        let key = keys[count];
-        keys[row] = if level != 0 { key } else { null_key };
+/// Gives `null_rows` the key for NULL, and the other rows `keys` in turn. Both slices have slack.
+fn spread(keys: &[u32], null_rows: &[u32], null_key: u32, rows: usize, of_rows: &mut [u32]) {
+    let mut start = 0;
+    for (nulls_before, end) in null_rows
+        .iter()
+        .map(|&row| row as usize)
+        .chain([rows])
+        .enumerate()
+    {
+        let length = (end - start).next_multiple_of(SLACK);
+        let from = keys[start - nulls_before..][..length]
+            .as_chunks::<SLACK>()
+            .0;
+        for (to, from) in of_rows[start..][..length]
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(from)
+        {
+            *to = *from;
+        }
+        of_rows[end] = null_key;
+        start = end + 1;
     }
 }

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::error::Result;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
+use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_plan::metrics::Count;
 use itertools::Itertools;
 
@@ -90,6 +91,7 @@ fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<Reco
 pub struct Reader {
     pub table: Arc<Table>,
     pub conditions: Vec<Condition>,
+    pub hints: Vec<Expr>,
     pub range_column: Option<usize>,
     pub projection: Vec<usize>,
     pub schema: SchemaRef,
@@ -122,6 +124,19 @@ impl Reader {
                     columns: vec![column],
                     resting: None,
                 })?;
+            }
+        }
+        for hint in &self.hints {
+            let now = snapshot_physical_expr(Arc::clone(hint))?;
+            if !expression::columns(&now).is_empty() && !expression::may_fail(&now) {
+                if self
+                    .table
+                    .prune(std::slice::from_ref(group), std::slice::from_ref(&now))
+                    .is_empty()
+                {
+                    rows.selection = rows.selection.narrowed(Vec::new());
+                }
+                rows.narrow(&Condition::of_expr(now, &self.table)?)?;
             }
         }
         self.conditions.sort_by_cached_key(|condition| {

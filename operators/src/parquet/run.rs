@@ -70,6 +70,7 @@ impl ParquetScanExec {
         let mut reader = Reader {
             table: Arc::clone(&self.table),
             conditions,
+            hints: self.hints.clone(),
             range_column: self.ranges.as_ref().map(|(column, _)| *column),
             projection: self.projection.clone(),
             schema: self.schema(),

@@ -3,20 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt64Array};
-use datafusion::arrow::compute::{cast, filter_record_batch, partition};
+use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt64Array};
+use datafusion::arrow::compute::{cast, partition};
+use datafusion::common::ScalarValue;
 use datafusion::common::float_semantics::normalize_floats;
-use datafusion::common::{ScalarValue, internal_datafusion_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Accumulator, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::expressions::Literal;
-use datafusion::physical_expr::window::{
-    AggregateWindowExpr, PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
-    WindowExpr,
-};
+use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
 use datafusion::physical_plan::windows::WindowUDFExpr;
-
-use crate::Expr;
 
 /// Rows of other runs travel with each task, so there may only be so many.
 const MAX_NEIGHBOURS: u64 = 10_000;
@@ -91,22 +86,6 @@ fn built_in(call: &dyn WindowExpr) -> Option<&WindowUDFExpr> {
     standard.get_standard_func_expr().as_any().downcast_ref()
 }
 
-fn aggregate(call: &dyn WindowExpr) -> Option<&dyn AggregateWindowExpr> {
-    let plain = call.as_any().downcast_ref::<PlainAggregateWindowExpr>();
-    let sliding = call.as_any().downcast_ref::<SlidingAggregateWindowExpr>();
-    plain.map(|it| it as _).or(sliding.map(|it| it as _))
-}
-
-pub fn accumulator(call: &dyn WindowExpr) -> Result<Box<dyn Accumulator>> {
-    aggregate(call)
-        .ok_or_else(|| internal_datafusion_err!("{} is no aggregate", call.name()))?
-        .get_accumulator()
-}
-
-pub fn filter(call: &dyn WindowExpr) -> Option<&Expr> {
-    aggregate(call)?.filter_expr()
-}
-
 fn count(value: &ScalarValue) -> Option<u64> {
     match *value {
         ScalarValue::UInt64(count) => count,
@@ -178,43 +157,4 @@ fn tile(row: u64, rows: u64, tiles: u64) -> u64 {
         None => row / (size + 1),
         Some(past_larger) => larger + past_larger / size,
     }
-}
-
-/// Adds `rows` to a running aggregate.
-pub fn accumulate(
-    call: &dyn WindowExpr,
-    sum: &mut dyn Accumulator,
-    rows: &RecordBatch,
-) -> Result<()> {
-    let Some(filter) = filter(call) else {
-        return sum.update_batch(&call.evaluate_args(rows)?);
-    };
-    let passed = filter.evaluate(rows)?.into_array(rows.num_rows())?;
-    sum.update_batch(&call.evaluate_args(&filter_record_batch(rows, passed.as_boolean())?)?)
-}
-
-/// The values of a running aggregate, which `sum` has been brought up to the start of `run` for.
-pub fn running(
-    call: &dyn WindowExpr,
-    sum: &mut dyn Accumulator,
-    run: &RecordBatch,
-) -> Result<ArrayRef> {
-    let steps = match call.get_window_frame().units {
-        WindowFrameUnits::Rows => (0..run.num_rows()).map(|row| row..row + 1).collect(),
-        WindowFrameUnits::Range | WindowFrameUnits::Groups => peers(call, run)?,
-    };
-    let arguments = call.evaluate_args(run)?;
-    let mut values = Vec::with_capacity(run.num_rows());
-    let mut step = Vec::new();
-    for Range { start, end } in steps {
-        if filter(call).is_some() {
-            accumulate(call, sum, &run.slice(start, end - start))?;
-        } else {
-            step.clear();
-            step.extend(arguments.iter().map(|it| it.slice(start, end - start)));
-            sum.update_batch(&step)?;
-        }
-        values.resize(end, sum.evaluate()?);
-    }
-    ScalarValue::iter_to_array(values)
 }

@@ -13,6 +13,7 @@ use itertools::Itertools;
 use prost::Message;
 
 use super::call::{self, Kind, Position};
+use super::running;
 use crate::codec::decode_message;
 use crate::pack::compact;
 use crate::{Expr, ipc};
@@ -66,7 +67,7 @@ impl Calls {
         calls.flat_map(|(call, _)| {
             call.expressions()
                 .into_iter()
-                .chain(call::filter(call.as_ref()).cloned())
+                .chain(running::filter(call.as_ref()).cloned())
         })
     }
 
@@ -87,8 +88,8 @@ impl Calls {
         for (call, kind) in &self.calls {
             let mut state = Vec::new();
             if *kind == Kind::Running {
-                let mut sum = call::accumulator(call.as_ref())?;
-                call::accumulate(call.as_ref(), sum.as_mut(), run)?;
+                let mut sum = running::accumulator(call.as_ref())?;
+                running::accumulate(call.as_ref(), sum.as_mut(), run)?;
                 state = encode_state(sum.as_mut())?;
             } else if *kind == Kind::DenseRank {
                 summary.position.keys_before = call::peers(call.as_ref(), run)?.len() as u64;
@@ -144,7 +145,7 @@ impl Calls {
             Kind::Neighbours(_) => Ok(call
                 .evaluate(&widened)?
                 .slice(before.num_rows(), run.num_rows())),
-            Kind::Running => call::running(
+            Kind::Running => running::values(
                 call.as_ref(),
                 merged(call.as_ref(), &[state])?.as_mut(),
                 run,
@@ -184,7 +185,7 @@ fn encode_state(sum: &mut dyn Accumulator) -> Result<Vec<u8>> {
 }
 
 fn merged(call: &dyn WindowExpr, states: &[&Vec<u8>]) -> Result<Box<dyn Accumulator>> {
-    let mut sum = call::accumulator(call)?;
+    let mut sum = running::accumulator(call)?;
     for state in states.iter().filter(|state| !state.is_empty()) {
         for state in ipc::decode(state)? {
             sum.merge_batch(state.columns())?;

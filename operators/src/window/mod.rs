@@ -6,6 +6,7 @@
 
 mod call;
 mod context;
+mod running;
 
 use std::fmt;
 use std::sync::Arc;

@@ -6,6 +6,7 @@ mod plan;
 mod scan;
 
 use datafusion::arrow::datatypes::{DataType, Schema};
+use itertools::Itertools;
 use volley_operators::Expr;
 use volley_operators::expression::columns;
 
@@ -33,6 +34,8 @@ pub struct Values {
     narrowed: bool,
     /// The least and the greatest; of a decimal, unscaled.
     extent: Option<(f64, f64)>,
+    /// The scan that it comes from, and that scan's rows: columns of one scan vary together.
+    origin: Option<(usize, f64)>,
 }
 
 impl Values {
@@ -42,6 +45,7 @@ impl Values {
             domain: distinct.max(1.0),
             narrowed: false,
             extent: None,
+            origin: None,
         }
     }
 
@@ -51,12 +55,16 @@ impl Values {
         if self.extent.is_some() {
             domain = domain.max(self.domain / MAX_KEY_SPARSENESS);
         }
-        match keys.distinct < domain {
+        let by_count = match keys.distinct < domain {
             true => keys.distinct / domain,
             false if self.narrowed => 1.0,
             // The keys range wider than this column, as a calendar's do.
             false => (keys.distinct / keys.domain).min(1.0),
-        }
+        };
+        let by_extent = self.extent.zip(keys.extent).map(|(own, keys)| {
+            (own.1.min(keys.1) - own.0.max(keys.0) + 1.0).max(0.0) / (own.1 - own.0 + 1.0).max(1.0)
+        });
+        by_count.min(by_extent.filter(|_| !self.narrowed).unwrap_or(1.0))
     }
 
     /// These values, of the rows whose value is among `keys`.
@@ -65,7 +73,7 @@ impl Values {
             distinct: (self.distinct * self.share_among(keys)).clamp(1.0, keys.distinct),
             domain: self.domain.min(keys.distinct),
             narrowed: true,
-            extent: self.extent,
+            ..*self
         }
     }
 }
@@ -101,7 +109,12 @@ impl Estimate {
 
     /// The distinct combinations of several columns.
     fn combinations(&self, columns: impl Iterator<Item = Values>) -> f64 {
-        let product: f64 = columns.map(|values| values.distinct).product();
+        let by_scan = columns.into_group_map_by(|values| values.origin.map(|(scan, _)| scan));
+        let each = by_scan.values().map(|columns| {
+            let product: f64 = columns.iter().map(|values| values.distinct).product();
+            product.min(columns[0].origin.map_or(f64::MAX, |(_, rows)| rows))
+        });
+        let product: f64 = each.sorted_by(f64::total_cmp).product();
         product.min(self.rows).max(1.0)
     }
 

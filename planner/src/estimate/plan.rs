@@ -63,7 +63,7 @@ impl Estimator {
     }
 
     fn of_scan(&self, scan: &ParquetScanExec) -> Estimate {
-        let stored = {
+        let (index, stored) = {
             let mut footers = self.footers.lock();
             let known = footers
                 .iter()
@@ -72,7 +72,7 @@ impl Estimator {
                 footers.push((Arc::clone(&scan.groups), stored_rows(scan)));
                 footers.len() - 1
             });
-            footers[index].1.clone()
+            (index, footers[index].1.clone())
         };
         let mut estimate = scan.conditions.iter().fold(stored, Estimate::filtered);
         for join_keys in &scan.join_keys {
@@ -81,6 +81,9 @@ impl Estimator {
             let rows = estimate.rows * values.share_among(&keys);
             estimate = estimate.resized(rows);
             estimate.columns[join_keys.column] = values.among(&keys);
+        }
+        for values in &mut estimate.columns {
+            values.origin = Some((index, estimate.rows));
         }
         estimate.projected(Some(&scan.projection))
     }

@@ -3,8 +3,10 @@
 mod graph;
 mod operator;
 mod order;
+mod outer;
 mod reduce;
 mod tree;
 
 pub use self::graph::Graph;
 pub use self::operator::{Join, LEFT, RIGHT, Side, other};
+pub use self::outer::without_needless_padding;

@@ -131,7 +131,7 @@ impl Cutter<'_> {
             .iter()
             .map(|&it| (self.estimator.of(&inputs[it]).rows, it));
         for (rows, source) in sized.sorted_by(|one, other| one.0.total_cmp(&other.0)) {
-            if self.send_keys(source, &mut inputs.to_vec(), links)? > rows * cost {
+            if rows == 0.0 || self.send_keys(source, &mut inputs.to_vec(), links)? > rows * cost {
                 return Ok(Some(source));
             }
         }

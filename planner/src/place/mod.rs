@@ -5,6 +5,7 @@
 mod join;
 mod layout;
 mod leaf;
+mod rollup;
 mod sort;
 mod subquery;
 mod window;
@@ -163,6 +164,9 @@ impl Cutter<'_> {
                 }
                 _ => Spread::Any,
             };
+            if let Some(plan) = self.rolled_up(partial, &input.plan)? {
+                return Ok(Fragment::of(plan, spread));
+            }
             return Fragment::new(operator, vec![input], spread);
         }
         if self.settings.allows(Rewrite::RangeWindows)

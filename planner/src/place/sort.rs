@@ -9,7 +9,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
-use volley_operators::{Plan, ReadMode, ipc, sample};
+use volley_operators::{MemorySortExec, Plan, ReadMode, ipc, sample};
 
 use super::{Fragment, Spread, is_inside_recursion};
 use crate::cut::{Cutter, Exchange};
@@ -84,6 +84,9 @@ impl Cutter<'_> {
 }
 
 fn each_partition_sorted(input: Plan, ordering: LexOrdering, fetch: Option<usize>) -> Plan {
+    if fetch.is_none() {
+        return Arc::new(MemorySortExec::new(input, ordering));
+    }
     let divided = input.output_partitioning().partition_count() > 1;
     let sort = SortExec::new(ordering, input).with_preserve_partitioning(divided);
     Arc::new(sort.with_fetch(fetch))

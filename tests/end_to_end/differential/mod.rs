@@ -60,8 +60,8 @@ async fn sessions(cluster: &Cluster) -> Vec<Session> {
         "small_query_bytes=0",
         "small_query_bytes=0 task_bytes=1 shuffle_partitions=5",
         "small_query_bytes=0 broadcast_bytes=0",
-        "small_query_bytes=0 shuffle_partitions=3 disabled_rewrites=parquet_scan,join_order,top_per_group",
-        "small_query_bytes=0 shuffle_partitions=40 disabled_rewrites=runtime_filters,clustering,shared_subplans",
+        "small_query_bytes=0 shuffle_partitions=3 disabled_rewrites=parquet_scan,join_order,top_per_group,range_windows",
+        "small_query_bytes=0 shuffle_partitions=40 disabled_rewrites=runtime_filters,clustering,shared_subplans,rollup",
     ] {
         let session = cluster.session().await;
         for (name, value) in settings.split(' ').filter_map(|it| it.split_once('=')) {

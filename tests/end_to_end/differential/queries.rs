@@ -147,6 +147,8 @@ impl Generator {
             "@.d, @.j",
             "@.k % #",
             "ROLLUP (@.k, @.g)",
+            "CUBE (@.g, @.j % 2)",
+            "GROUPING SETS ((@.g), (@.s), (), (@.g))",
         ];
         let calls = [
             "sum(@.v)",

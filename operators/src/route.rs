@@ -1,0 +1,125 @@
+//! Which bucket each row of an exchange goes to.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringViewArray};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::hash_utils::create_hashes;
+use datafusion::error::Result;
+use datafusion::physical_expr::{LexOrdering, Partitioning, RangePartitioning};
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::repartition::REPARTITION_RANDOM_STATE;
+use itertools::Itertools;
+
+use crate::Expr;
+use crate::sort_keys::{SortKeys, padded, window};
+
+#[derive(Debug, Clone)]
+pub enum Routing {
+    /// The bucket of its partition, in the order that it came.
+    Keep,
+    /// As `Keep`, while a sample is drawn of these sort keys.
+    Sample(LexOrdering),
+    Hash(Vec<Expr>, usize),
+    /// A key that equals a bound goes to the later range.
+    Range(RangePartitioning),
+}
+
+impl Routing {
+    /// `None` if there is one bucket for each partition.
+    pub fn buckets(&self) -> Option<usize> {
+        self.partitioning().map(|keyed| keyed.partition_count())
+    }
+
+    pub(crate) fn partitioning(&self) -> Option<Partitioning> {
+        match self {
+            Self::Keep | Self::Sample(_) => None,
+            Self::Hash(keys, buckets) => Some(Partitioning::Hash(keys.clone(), *buckets)),
+            Self::Range(ranges) => Some(Partitioning::Range(ranges.clone())),
+        }
+    }
+
+    /// `None` if rows stay in their partition's bucket.
+    pub(crate) fn router(&self, schema: &Schema) -> Result<Option<Router>> {
+        Ok(match self {
+            Self::Keep | Self::Sample(_) => None,
+            Self::Hash(keys, buckets) => Some(Router::Hash(keys.clone(), *buckets)),
+            Self::Range(ranges) => {
+                let keys = SortKeys::new(ranges.ordering(), schema)?;
+                let bounds = ranges.split_points().iter().map(|it| keys.of_point(it));
+                let bounds: Vec<_> = bounds.try_collect()?;
+                let starts = bounds.iter().map(|bound| padded(bound)).collect();
+                Some(Router::Range {
+                    keys,
+                    bounds,
+                    starts,
+                })
+            }
+        })
+    }
+}
+
+pub(crate) enum Router {
+    Hash(Vec<Expr>, usize),
+    Range {
+        keys: SortKeys,
+        bounds: Vec<Vec<u8>>,
+        /// The first bytes of each bound, which settle most comparisons.
+        starts: Vec<u128>,
+    },
+}
+
+impl Router {
+    /// Adds each row's number to its bucket's list.
+    pub fn route(&self, batch: &RecordBatch, rows: &mut [Vec<u32>]) -> Result<()> {
+        match self {
+            Self::Hash(keys, buckets) => {
+                let hashes = hashes(&evaluate_expressions_to_arrays(keys, batch)?)?;
+                for (row, hash) in (0..).zip(hashes) {
+                    let bucket = (u128::from(hash) * *buckets as u128) >> 64;
+                    rows[bucket as usize].push(row);
+                }
+            }
+            Self::Range {
+                keys,
+                bounds,
+                starts,
+            } => {
+                let keys = keys.of(batch)?;
+                for row in 0..keys.len() {
+                    let start = window(&keys, row, 0);
+                    let mut bucket = starts.partition_point(|&bound| bound < start);
+                    if starts.get(bucket) == Some(&start) {
+                        bucket += bounds[bucket..].partition_point(|it| **it <= *keys.value(row));
+                    }
+                    rows[bucket].push(row as u32);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn hashes(keys: &[ArrayRef]) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; keys.first().map_or(0, Array::len)];
+    create_hashes(keys, REPARTITION_RANDOM_STATE.random_state(), &mut hashes)?;
+    Ok(hashes)
+}
+
+/// Equal on two processes only if they read the same plans and send a key to the same bucket.
+/// The hash is not promised to be stable across builds or processors, so it is tried out.
+pub fn build_fingerprint() -> Result<String> {
+    let keys: [ArrayRef; 2] = [
+        Arc::new(Int64Array::from(vec![-7])),
+        Arc::new(StringViewArray::from(vec![
+            "longer than a view's own bytes",
+        ])),
+    ];
+
+    Ok(format!(
+        "Volley {}, DataFusion {}, hash {:016x}",
+        env!("CARGO_PKG_VERSION"),
+        datafusion::DATAFUSION_VERSION,
+        hashes(&keys)?[0]
+    ))
+}

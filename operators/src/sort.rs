@@ -1,0 +1,188 @@
+//! A sort of rows that fit in memory. If they turn out not to, DataFusion's spilling sort takes over.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::proto::{
+    ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
+};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_proto::protobuf::PhysicalPlanNode;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use parking_lot::Mutex;
+use prost::Message;
+
+use crate::codec::{SentOrdering, extension, only_child};
+use crate::sort_keys::{SortKeys, sorted_rows};
+use crate::{Expr, Plan};
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Keeps a column of text, and the keys, within 32-bit offsets.
+const MAX_BYTES: usize = 256 << 20;
+/// The rows, their keys, and the words that are sorted.
+const COPIES: usize = 3;
+
+/// Sorts each partition by itself.
+#[derive(Debug, Clone)]
+pub struct MemorySortExec {
+    /// Lends its input, order and properties.
+    stock: Arc<SortExec>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl MemorySortExec {
+    pub fn new(input: Plan, order: LexOrdering) -> Self {
+        Self {
+            stock: Arc::new(SortExec::new(order, input).with_preserve_partitioning(true)),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    async fn sort(self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
+        let mut input = self
+            .stock
+            .input()
+            .execute(partition, Arc::clone(&context))?;
+        let (schema, order) = (input.schema(), self.stock.expr());
+        let (mut batches, mut counter, mut bytes) =
+            (Vec::new(), RecordBatchMemoryCounter::new(), 0);
+        while let Some(batch) = input.try_next().await? {
+            metrics.record_output(batch.num_rows());
+            bytes += counter.count_batch(&batch);
+            batches.push(batch);
+            if bytes > MAX_BYTES || memory.try_resize(bytes * COPIES).is_err() {
+                let all = stream::iter(batches).map(Ok).chain(input);
+                let all = all.boxed();
+                return spilling_sort(schema, all, order, context);
+            }
+        }
+
+        let timer = metrics.elapsed_compute().timer();
+        let all = concat_batches(&schema, &std::mem::take(&mut batches))?;
+        // Keys that are computed, or repeat a long value, may be larger than the rows.
+        let Ok(keys) = SortKeys::new(order, &schema).and_then(|keys| keys.of(&all)) else {
+            return spilling_sort(schema, stream::iter([Ok(all)]).boxed(), order, context);
+        };
+        let rows = UInt32Array::from(sorted_rows(&keys));
+        drop(timer);
+        let batch_rows = context.session_config().batch_size();
+        let batches = (0..rows.len()).step_by(batch_rows).map(move |start| {
+            let (_timer, _held) = (metrics.elapsed_compute().timer(), &memory);
+            let rows = rows.slice(start, batch_rows.min(rows.len() - start));
+            Ok(take_record_batch(&all, &rows)?)
+        });
+        Ok(stream::iter(batches).boxed())
+    }
+}
+
+fn spilling_sort(
+    schema: SchemaRef,
+    batches: Batches,
+    order: &LexOrdering,
+    context: Arc<TaskContext>,
+) -> Result<Batches> {
+    let once = Arc::new(ReadOnce(Arc::clone(&schema), Mutex::new(batches)));
+    let input = StreamingTableExec::try_new(schema, vec![once], None, [], false, None)?;
+    let sort = SortExec::new(order.clone(), Arc::new(input));
+    Ok(sort.execute(0, context)?.boxed())
+}
+
+struct ReadOnce(SchemaRef, Mutex<Batches>);
+
+impl fmt::Debug for ReadOnce {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("ReadOnce")
+    }
+}
+
+impl PartitionStream for ReadOnce {
+    fn schema(&self) -> &SchemaRef {
+        &self.0
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = std::mem::replace(&mut *self.1.lock(), stream::empty().boxed());
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.0), batches))
+    }
+}
+
+impl DisplayAs for MemorySortExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "MemorySortExec: [{}]", self.stock.expr())
+    }
+}
+
+impl ExecutionPlan for MemorySortExec {
+    fn name(&self) -> &str {
+        "MemorySortExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.stock.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.stock.children()
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.stock.apply_expressions(visit)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let order = self.stock.expr().clone();
+        Ok(Arc::new(Self::new(only_child(children)?, order)))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let batches = self.clone().sort(partition, context).try_flatten_stream();
+        let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
+        Ok(make_cooperative(Box::pin(batches)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn try_to_proto(&self, ctx: &ExecutionPlanEncodeCtx<'_>) -> Result<Option<PhysicalPlanNode>> {
+        let order = SentOrdering::encode(self.stock.expr(), ctx)?;
+        ctx.extension_node::<Self>(order.encode_to_vec(), self.children())
+            .map(Some)
+    }
+}
+
+impl ExtensionPlanFromProto for MemorySortExec {
+    const NAME: &'static str = "volley.memory_sort";
+
+    fn try_from_proto(node: &PhysicalPlanNode, ctx: &ExecutionPlanDecodeCtx<'_>) -> Result<Plan> {
+        let (order, inputs): (SentOrdering, _) = extension(node)?;
+        let input = ctx.decode_required_child(inputs.first(), Self::NAME, "input")?;
+        let order = order.decode(&input.schema(), ctx)?;
+        Ok(Arc::new(Self::new(input, order)))
+    }
+}
