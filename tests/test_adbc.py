@@ -3,10 +3,11 @@
 import json
 import os
 import subprocess
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from adbc_driver_flightsql import dbapi
 
@@ -91,3 +92,11 @@ def test_the_catalog_can_be_listed(cursor):
     [catalog] = cursor.connection.adbc_get_objects().read_all().to_pylist()
     schemas = {it["db_schema_name"]: it for it in catalog["catalog_db_schemas"]}
     assert [it["table_name"] for it in schemas["public"]["db_schema_tables"]] == ["answer"]
+
+
+@pytest.mark.parametrize("columns", ["moment", "moment, tags"])
+def test_timestamps_as_spark_writes_them_keep_far_dates(cursor, tmp_path, columns):
+    moments = [datetime(1, 1, 1), datetime(2020, 2, 29, 1, 2, 3, 4), datetime(9999, 12, 31)]
+    table, path = pa.table({"moment": moments, "tags": [[1]] * 3}), tmp_path / "spark.parquet"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert [row[0] for row in rows(cursor, f"SELECT {columns} FROM '{path}'")] == moments

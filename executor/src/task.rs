@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::{ExecutionPlan, collect_partitioned};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
-use volley_operators::{Plan, ShuffleSink, ShuffleWriteExec, codec, ipc, options};
+use volley_operators::{Plan, ShuffleSink, ShuffleWriteExec, codec, ipc, operators, options, scan};
 use volley_proto::{ExecutorId, Input, Output, StagePlan};
 
 use crate::bind::bind_leaves;
@@ -85,7 +85,13 @@ impl Task {
         // filter would take the partitions for DataFusion's own; runtime filters do its work.
         let mut options = ConfigOptions::clone(state.config_options());
         options.optimizer.enable_join_dynamic_filter_pushdown = false;
-        let plan = FilterPushdown::new_post_optimization().optimize(plan, &options)?;
+        // DataFusion's scan would test such a filter against statistics that leave out NaN.
+        if operators(&plan)
+            .into_iter()
+            .all(|it| scan::file_scan(it).is_none())
+        {
+            plan = FilterPushdown::new_post_optimization().optimize(plan, &options)?;
+        }
         Ok((plan, context))
     }
 }

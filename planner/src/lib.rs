@@ -14,6 +14,7 @@ mod estimate;
 mod explain;
 mod joins;
 mod lineage;
+mod logical;
 mod output;
 pub mod parameters;
 mod parse;

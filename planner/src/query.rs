@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::cte_worktable::CteWorkTable;
+
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::not_impl_err;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::LogicalPlan;
 
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
@@ -27,14 +27,18 @@ use crate::scans::with_own_scans;
 use crate::settings::{Rewrite, Settings};
 use crate::stock_rules::{self, Hidden};
 use crate::top_per_group::with_early_drops;
-use crate::{Runner, Stage};
+use crate::{Runner, Stage, logical};
 
 /// The state that every session's is derived from.
 pub fn base_state() -> Result<SessionState> {
-    let config = SessionConfig::new()
+    let mut config = SessionConfig::new()
         .with_information_schema(true)
         .with_default_catalog_and_schema("volley", "public")
         .with_option_extension(Settings::default());
+    // In nanoseconds, a Spark timestamp such as 9999-12-31 would wrap around.
+    config
+        .options_mut()
+        .set("datafusion.execution.parquet.coerce_int96", "us")?;
     Ok(SessionStateBuilder::new()
         .with_default_features()
         .with_config(config)
@@ -59,11 +63,11 @@ impl Query {
     ) -> Result<Self> {
         // DataFusion then picks the operators that can run in parallel.
         state.config_mut().options_mut().execution.target_partitions = MANY;
-        let logical = state.optimize(logical)?;
+        let logical = logical::optimize(&state, logical.clone())?;
         tables(&logical)?
             .iter()
             .try_for_each(FileTable::check_present)?;
-        let logical = unproject_work_tables(logical)?;
+
         let planner = state.query_planner();
         let hidden = planner.create_physical_plan(&logical, &state).await?;
         let Some(Hidden(plan)) = hidden.downcast_ref() else {
@@ -127,30 +131,4 @@ fn tables(logical: &LogicalPlan) -> Result<Vec<Table>> {
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(tables)
-}
-
-/// Moves projections out of the scans of a recursion's work table, where they could not be encoded.
-fn unproject_work_tables(logical: LogicalPlan) -> Result<LogicalPlan> {
-    let unprojected = logical.transform_up_with_subqueries(|node| match node {
-        LogicalPlan::TableScan(mut scan)
-            if source_as_provider(&scan.source)?.is::<CteWorkTable>() =>
-        {
-            let columns = scan
-                .projected_schema
-                .columns()
-                .into_iter()
-                .map(Expr::Column);
-            scan.projection = None;
-            scan.projected_schema =
-                Arc::new(datafusion::common::DFSchema::try_from_qualified_schema(
-                    scan.table_name.clone(),
-                    &scan.source.schema(),
-                )?);
-            let scan = Arc::new(LogicalPlan::TableScan(scan));
-            let projection = Projection::try_new(columns.collect(), scan)?;
-            Ok(Transformed::yes(LogicalPlan::Projection(projection)))
-        }
-        other => Ok(Transformed::no(other)),
-    });
-    Ok(unprojected?.data)
 }

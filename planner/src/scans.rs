@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::datasource::physical_plan::ParquetSource;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
@@ -41,10 +44,8 @@ pub async fn with_own_scans(plan: Plan, runtime: &RuntimeEnv) -> Result<Plan> {
 /// `None` unless `leaf` reads only flat Parquet columns. DataFusion's scan is better at nested ones,
 /// of which it reads just the fields that are used.
 async fn own_scan(leaf: &Plan, runtime: &RuntimeEnv) -> Result<Option<Plan>> {
-    let Some(files) = scan::file_scan(leaf) else {
-        return Ok(None);
-    };
-    let Some(source) = files.file_source.downcast_ref::<ParquetSource>() else {
+    let Some(files) = scan::file_scan(leaf).filter(|it| it.file_source.is::<ParquetSource>())
+    else {
         return Ok(None);
     };
     let schema = leaf.schema();
@@ -55,7 +56,6 @@ async fn own_scan(leaf: &Plan, runtime: &RuntimeEnv) -> Result<Option<Plan>> {
         .flat_map(|it| it.iter());
     if schema.fields().iter().any(|it| it.data_type().is_nested())
         || outputs.any(|output| as_column(&output.expr).is_none())
-        || source.table_parquet_options().global.coerce_int96.is_some()
     {
         return Ok(None);
     }
@@ -67,6 +67,43 @@ async fn own_scan(leaf: &Plan, runtime: &RuntimeEnv) -> Result<Option<Plan>> {
     };
     let scan = ParquetScanExec::open(table, scan::files(files).into_inner(), runtime);
     Ok(Some(Arc::new(scan.await?)))
+}
+
+/// DataFusion's scan without what it would wrongly conclude from statistics, which leave out NaN: that
+/// a column is constant, or that no row of a file or row group can pass a condition.
+pub fn distrusting_statistics(files: &FileScanConfig) -> FileScanConfig {
+    let mut files = files.clone();
+    let Some(source) = files.file_source.downcast_ref::<ParquetSource>() else {
+        return files;
+    };
+    let schema = source.table_schema().table_schema();
+    let has_floats = |column: &Column| {
+        let alone = schema
+            .field_with_name(column.name())
+            .map(|it| Schema::new(vec![it.clone()]));
+        alone.is_ok_and(|it| {
+            it.flattened_fields()
+                .iter()
+                .any(|it| it.data_type().is_floating())
+        })
+    };
+    if source
+        .filter()
+        .is_some_and(|it| collect_columns(&it).iter().any(has_floats))
+    {
+        let mut options = source.table_parquet_options().clone();
+        (options.global.pruning, options.global.enable_page_index) = (false, false);
+        files.file_source = Arc::new(source.clone().with_table_parquet_options(options));
+    }
+    let bare = scan::files(&files)
+        .into_inner()
+        .into_iter()
+        .map(|file| PartitionedFile {
+            statistics: None,
+            ..file
+        });
+    files.file_groups = vec![bare.collect()];
+    files
 }
 
 /// `operator` and the `scan` below it, with as much as it can do moved into the scan.

@@ -22,6 +22,8 @@ use crate::Table;
 /// Leaves out markers such as `_SUCCESS` and `.crc` files.
 const VISIBLE_FILES: &str = "[!._]*";
 
+const DELIMITER: &str = "format.delimiter";
+
 /// Stored in the catalog, so a change of shape needs a new format version.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FileTable {
@@ -65,6 +67,15 @@ impl FileTable {
         let Some(table) = table.downcast_ref::<ListingTable>() else {
             return not_impl_err!("tables stored as {}", statement.file_type);
         };
+        if statement.file_type.eq_ignore_ascii_case("csv")
+            && !statement.options.contains_key(DELIMITER)
+            && let Some(delimiter) = other_delimiter(table)
+        {
+            statement
+                .options
+                .insert(DELIMITER.to_owned(), delimiter.into());
+            return Box::pin(Self::define(state, &statement)).await;
+        }
         let locations = table.table_paths().iter().map(|path| Location {
             url: path.get_url().to_string(),
             glob: match path.get_glob() {
@@ -165,6 +176,16 @@ impl FileTable {
     }
 }
 
+/// The separator of a CSV file whose header, read with commas, came out as one column.
+fn other_delimiter(table: &ListingTable) -> Option<char> {
+    let schema = table.schema();
+    let in_files = schema.fields().len() - table.options().table_partition_cols.len();
+    let header = schema.fields().first().filter(|_| in_files == 1)?.name();
+    ['\t', ';', '|']
+        .into_iter()
+        .find(|&delimiter| header.contains(delimiter))
+}
+
 fn local_path(url: &ListingTableUrl) -> Result<std::path::PathBuf> {
     match (url.scheme(), url.get_url().to_file_path()) {
         ("file", Ok(path)) => Ok(path),
@@ -224,7 +245,7 @@ impl<'a> FileKind<'a> {
     fn options(&self) -> HashMap<String, String> {
         [
             ("format.compression", self.compression),
-            ("format.delimiter", self.delimiter),
+            (DELIMITER, self.delimiter),
         ]
         .into_iter()
         .filter_map(|(option, value)| Some((option.to_owned(), value?.to_owned())))

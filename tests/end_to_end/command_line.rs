@@ -64,3 +64,24 @@ async fn a_killed_cluster_takes_its_executors_with_it() {
         }
     }
 }
+
+#[test]
+fn a_csv_file_may_have_another_separator() {
+    let folder = tempfile::tempdir().unwrap();
+    for separator in [";", "\t", "|"] {
+        let text = "gate,cents\r\n1,40\r\n2,60\r\n".replace(',', separator);
+        std::fs::write(folder.path().join("tolls.csv"), text).unwrap();
+        let mut sql = volley();
+        sql.args([
+            "sql",
+            "--format",
+            "csv",
+            "-c",
+            "SELECT sum(cents) total FROM 'tolls.csv'",
+        ]);
+        assert_eq!(
+            stdout(&sql.current_dir(&folder).output().unwrap()),
+            "total\n100\n"
+        );
+    }
+}

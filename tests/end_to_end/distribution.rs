@@ -220,3 +220,37 @@ async fn a_materialised_body_runs_once() {
         assert_eq!(session.rows(sql).await, ["1000"], "{layout}");
     }
 }
+
+#[tokio::test]
+async fn set_operations_count_duplicates() {
+    check(&[
+("SELECT count(*) FROM (SELECT depot FROM parcels INTERSECT ALL SELECT id % 5 FROM parcels WHERE id <= 15)", &["15"]),
+("SELECT count(*) FROM (SELECT nullif(depot, 0) FROM parcels EXCEPT ALL SELECT nullif(depot, 0) FROM depots)", &["997"]),
+("SELECT count(*) FROM (SELECT depot FROM parcels EXCEPT SELECT depot FROM depots)", &["7"]),
+]).await;
+}
+
+#[tokio::test]
+async fn zero_and_negative_zero_tie() {
+    let zeros =
+        |sql| format!("WITH z AS (SELECT id, (id % 2 - 0.5) * 0.0::double f FROM parcels) {sql}");
+    check(&[
+        (
+            &zeros("SELECT max(n) FROM (SELECT rank() OVER (ORDER BY f) n FROM z)"),
+            &["1"],
+        ),
+        (
+            &zeros("SELECT min(n) FROM (SELECT count(*) OVER (PARTITION BY f) n FROM z)"),
+            &["1000"],
+        ),
+        (
+            &zeros("SELECT id FROM z ORDER BY f, id LIMIT 2"),
+            &["1", "2"],
+        ),
+        (
+            &zeros("SELECT first_value(id ORDER BY f, id) FROM z"),
+            &["1"],
+        ),
+    ])
+    .await;
+}

@@ -43,7 +43,7 @@ async fn folder_names_are_columns_that_conditions_and_joins_can_use() {
 #[tokio::test]
 async fn nan_is_not_lost_to_statistics() {
     let cluster = Cluster::start(1).await;
-    let levels = "SELECT * FROM (VALUES (3.5), ('NaN'::double), (3.5)) gauges(level)";
+    let levels = "SELECT *, [1] tags FROM (VALUES (3.5), ('NaN'::double), (3.5)) gauges(level)";
     cluster.add_table("gauges", [levels.to_owned()]).await;
     let session = cluster.session().await;
     for (sql, expected) in [
@@ -54,6 +54,11 @@ async fn nan_is_not_lost_to_statistics() {
             "NaN",
         ),
         ("SELECT max(level) FROM gauges", "NaN"),
+        ("SELECT level, tags FROM gauges WHERE level > 9", "NaN, [1]"),
+        (
+            "SELECT level, tags FROM gauges ORDER BY level DESC LIMIT 1",
+            "NaN, [1]",
+        ),
     ] {
         assert_eq!(session.rows(sql).await, [expected], "{sql}");
     }

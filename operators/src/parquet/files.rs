@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{ScalarValue, exec_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
@@ -13,6 +13,7 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::arrow::parquet_column;
+use datafusion::parquet::basic::Type as Physical;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, RowGroupMetaData};
 use datafusion::parquet::file::statistics::Statistics;
 
@@ -70,8 +71,13 @@ impl Table {
             .with_page_index_policy(Some(PageIndexPolicy::Skip))
             .fetch_metadata()
             .await?;
+        let mut counts = metadata.row_groups().iter().map(RowGroupMetaData::num_rows);
+        if let Some(rows) = counts.find(|&rows| i32::try_from(rows).is_err() || rows < 0) {
+            return exec_err!("a row group claims {rows} rows");
+        }
         let mut footer = ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new())?;
-        if let Some(schema) = apply_file_schema_type_coercions(&self.schema, footer.schema()) {
+        let schema = self.as_read(&footer);
+        if schema != **footer.schema() {
             let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
             footer = ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options)?;
         }
@@ -102,6 +108,31 @@ impl Table {
             entry,
             footer,
         })
+    }
+
+    /// The file's columns, in the table's types where the reader can give those directly.
+    fn as_read(&self, footer: &ArrowReaderMetadata) -> Schema {
+        let stored = footer.schema();
+        let mut schema = apply_file_schema_type_coercions(&self.schema, stored)
+            .unwrap_or_else(|| Schema::clone(stored));
+        let fields = schema.fields().iter().map(|field| {
+            let leaf = parquet_column(footer.parquet_schema(), stored, field.name());
+            let physical =
+                leaf.map(|(leaf, _)| footer.parquet_schema().column(leaf).physical_type());
+            match self
+                .schema
+                .field_with_name(field.name())
+                .map(Field::data_type)
+            {
+                // Read as nanoseconds, a date such as 9999-12-31 would wrap around before any cast.
+                Ok(wanted @ DataType::Timestamp(..)) if physical == Some(Physical::INT96) => {
+                    Field::clone(field).with_data_type(wanted.clone())
+                }
+                _ => Field::clone(field),
+            }
+        });
+        schema.fields = fields.collect();
+        schema
     }
 
     /// The chunk of `column`, if its statistics are of the table's type.

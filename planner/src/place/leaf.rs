@@ -17,6 +17,7 @@ use volley_operators::{Plan, ReadMode, ShuffleReadExec, scan};
 
 use super::{Fragment, Spread};
 use crate::cut::{Cutter, MANY};
+use crate::scans::distrusting_statistics;
 
 impl Cutter<'_> {
     fn file_spread(&self) -> (Spread, usize) {
@@ -47,6 +48,7 @@ impl Cutter<'_> {
         }
         if let Some(files) = scan::file_scan(leaf) {
             let (spread, partitions) = self.file_spread();
+            let files = &distrusting_statistics(files);
             let mut groups = vec![scan::files(files)];
             groups.resize_with(partitions, Default::default);
             return Ok(Fragment::of(scan::narrowed(files, groups), spread));
