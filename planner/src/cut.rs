@@ -225,6 +225,12 @@ impl<'a> Cutter<'a> {
         }
     }
 
+    /// The stage that `fragment` reads, if it does nothing else.
+    pub fn stored_as(&self, fragment: &Fragment) -> Option<Arc<Stored>> {
+        let reader = fragment.plan.downcast_ref::<ShuffleReadExec>()?;
+        self.stored.lock().get(&reader.stage()).cloned()
+    }
+
     pub fn bucket_count(&self, bytes: u64) -> usize {
         self.settings.shuffle_partitions.unwrap_or_else(|| {
             let cores = self.capacity().cores;

@@ -9,6 +9,7 @@ use datafusion::object_store::path::Path;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
+use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 use volley_operators::expression::any_in_plan;
 use volley_operators::parquet::ParquetScanExec;
@@ -25,6 +26,7 @@ impl Cutter<'_> {
             && self.settings.allows(Rewrite::SharedSubplans)
             && let Some(copies) = innermost_repeat(&plan)
         {
+            let copies = with_equal_parents(&plan, copies);
             let fragment = self.place(&copies[0]).await?;
             let stored = self.store(fragment, Exchange::Share).await?;
             let replaced = plan.transform_down(|operator| {
@@ -60,6 +62,28 @@ fn innermost_repeat(plan: &Plan) -> Option<Vec<Plan>> {
         let copies = copies.map(|(_, plan)| Arc::clone(plan)).collect_vec();
         (copies.len() > 1).then_some(copies)
     })
+}
+
+/// What is done alike to all `copies`, such as a `HAVING`, is better done before they are stored.
+fn with_equal_parents(plan: &Plan, mut copies: Vec<Plan>) -> Vec<Plan> {
+    loop {
+        let is_parent = |operator: &&Plan| match operator.children().as_slice() {
+            [input] => copies.iter().any(|copy| Arc::ptr_eq(copy, input)),
+            _ => false,
+        };
+        let parents = operators(plan)
+            .into_iter()
+            .filter(is_parent)
+            .cloned()
+            .collect_vec();
+        let shared = parents.iter().map(identity).all_equal_value();
+        // A stage's output is read in any order.
+        let is_ordered = parents.iter().any(|parent| parent.is::<SortExec>());
+        if parents.len() < copies.len() || is_ordered || !matches!(shared, Ok(Some(_))) {
+            return copies;
+        }
+        copies = parents;
+    }
 }
 
 /// Equal for plans that give the same rows wherever they stand; `None` if that cannot be told.

@@ -74,6 +74,19 @@ async fn outputs_past_the_budget_spill_and_are_freed_with_their_query() {
 }
 
 #[tokio::test]
+async fn a_window_whose_equal_keys_exceed_memory_still_answers() {
+    let mut cluster = Cluster::start(0).await;
+    cluster
+        .add_executor(&["--cores", "1", "--memory", "64MiB"])
+        .await;
+    add_tickets(&cluster).await;
+    let sql = "SELECT sum(place), count(DISTINCT length(note)) FROM
+               (SELECT note, row_number() OVER (ORDER BY n < 0) place FROM tickets)";
+    let session = cluster.staged_session().await;
+    assert_eq!(session.rows(sql).await, ["80000200000, 6"]);
+}
+
+#[tokio::test]
 async fn one_value_may_be_larger_than_a_usual_message() {
     let cluster = Cluster::start(2).await.with_parcels().await;
     let session = cluster.staged_session().await;

@@ -72,6 +72,20 @@ async fn grouping_sets_are_made_from_groups() {
 }
 
 #[tokio::test]
+async fn a_large_rollup_goes_from_level_to_level() {
+    let sql = "SELECT count(*), sum(n), sum(level) FROM
+               (SELECT count(*) n, grouping(a.id, a.depot, b.id) AS level FROM parcels a, parcels b
+                WHERE b.id <= 50 GROUP BY ROLLUP (a.depot, a.id, b.id))";
+    check(
+        "rollup",
+        sql,
+        "mode=PartialReduce",
+        &["51011, 200000, 1057"],
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn the_selective_join_goes_first_wherever_it_is_written() {
     let cluster = Cluster::start(2).await.with_parcels().await;
     let session = cluster.staged_session().await;

@@ -134,9 +134,8 @@ impl Cutter<'_> {
     /// Measured for an input that is stored, and otherwise estimated.
     fn sizes(&self, inputs: &[Fragment; 2]) -> [u64; 2] {
         inputs.each_ref().map(|input| {
-            let reader = input.plan.downcast_ref::<ShuffleReadExec>();
-            let stored = reader.and_then(|it| Some(self.stored.lock().get(&it.stage())?.bytes));
-            stored.unwrap_or_else(|| self.estimator.bytes(&input.plan))
+            let stored = self.stored_as(input);
+            stored.map_or_else(|| self.estimator.bytes(&input.plan), |it| it.bytes)
         })
     }
 

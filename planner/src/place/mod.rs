@@ -156,6 +156,9 @@ impl Cutter<'_> {
             return Fragment::new(operator, vec![input], spread);
         }
         if let Some(partial) = aggregate.filter(|it| *it.mode() == AggregateMode::Partial) {
+            if self.rolls_up(partial, &input) {
+                return self.place_rollup(partial, input.plan).await;
+            }
             let spread = match &input.spread {
                 Spread::One => Spread::One,
                 // A grouping set replaces some keys with NULL.
@@ -164,9 +167,7 @@ impl Cutter<'_> {
                 }
                 _ => Spread::Any,
             };
-            if let Some(plan) = self.rolled_up(partial, &input.plan)? {
-                return Ok(Fragment::of(plan, spread));
-            }
+
             return Fragment::new(operator, vec![input], spread);
         }
         if self.settings.allows(Rewrite::RangeWindows)

@@ -1,95 +1,144 @@
-//! Grouping sets: rows are grouped once by all the keys, and each set is made from those groups.
+//! Grouping sets. DataFusion groups every row once for each set. Here rows are grouped once, by all
+//! the keys, and each set is made from the fewest groups that have its keys.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, new_null_array};
-use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::{Column, case, lit};
+use datafusion::physical_expr::expressions::{Column, lit};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{
     AggregateExec, AggregateMode, PhysicalGroupBy, evaluate_group_by,
 };
 use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::joins::CrossJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
-use volley_operators::{Expr, Plan};
+use itertools::Itertools;
+use volley_operators::{Expr, Plan, ReadMode};
 
-use crate::cut::Cutter;
+use super::{Fragment, Spread};
+use crate::cut::{Cutter, Exchange};
 use crate::settings::Rewrite;
 
-/// With fewer rows in a group, grouping twice does not pay.
-const MIN_ROWS_PER_GROUP: f64 = 2.0;
+/// Each set is a branch of the plan.
+const MAX_SETS: usize = 64;
+/// Fewer groups are read again for each later set, rather than reduced in a stage of their own.
+const MIN_STAGE_ROWS: f64 = 20_000.0;
+
+/// Groups with partial states, and for each key whether they leave it out.
+struct Level {
+    plan: Plan,
+    lacks: Vec<bool>,
+}
 
 impl Cutter<'_> {
-    /// A faster equal of `partial` over `input`, if it has grouping sets and that promises to be one.
-    pub(super) fn rolled_up(&self, partial: &AggregateExec, input: &Plan) -> Result<Option<Plan>> {
-        let sets = partial.group_expr();
-        if sets.groups().len() < 2 || !self.settings.allows(Rewrite::Rollup) {
-            return Ok(None);
-        }
-        let aggregate = |mode, keys: PhysicalGroupBy, input: Plan| -> Result<Plan> {
-            let (calls, mut filters) =
-                (partial.aggr_expr().to_vec(), partial.filter_expr().to_vec());
-            if mode == AggregateMode::PartialReduce {
-                filters.fill(None);
-            }
-            let schema = partial.input_schema();
-            Ok(Arc::new(AggregateExec::try_new(
-                mode, keys, calls, filters, input, schema,
-            )?))
-        };
-        let all_keys = PhysicalGroupBy::new_single(sets.expr().to_vec());
-        let groups = aggregate(AggregateMode::Partial, all_keys, Arc::clone(input))?;
-        if self.estimator.of(&groups).rows * MIN_ROWS_PER_GROUP > self.estimator.of(input).rows {
-            return Ok(None);
-        }
+    pub(super) fn rolls_up(&self, partial: &AggregateExec, input: &Fragment) -> bool {
+        (2..=MAX_SETS).contains(&partial.group_expr().groups().len())
+            && input.spread != Spread::One
+            && self.settings.allows(Rewrite::Rollup)
+    }
 
-        let rolled = aggregate(
-            AggregateMode::PartialReduce,
-            sets.as_final(),
-            once_for_each_set(groups, partial)?,
-        )?;
+    /// Gives what `partial` would, over `input`.
+    pub(super) async fn place_rollup(
+        &self,
+        partial: &AggregateExec,
+        input: Plan,
+    ) -> Result<Fragment> {
+        let sets = partial.group_expr();
         // The set without keys has a row even if there are no groups to make it from.
         let nothing = Arc::new(EmptyExec::new(input.schema()));
-        let of_nothing = aggregate(AggregateMode::Partial, sets.clone(), nothing)?;
-        UnionExec::try_new(vec![rolled, of_nothing]).map(Some)
+        let mut branches = vec![aggregate(
+            partial,
+            AggregateMode::Partial,
+            sets.clone(),
+            nothing,
+        )?];
+
+        let all_keys = PhysicalGroupBy::new_single(sets.expr().to_vec());
+        let finest = aggregate(partial, AggregateMode::Partial, all_keys, input)?;
+        let mut levels = vec![Level {
+            plan: self.kept_in_place(finest).await?,
+            lacks: vec![false; sets.expr().len()],
+        }];
+        let rows = |level: &Level| self.estimator.of(&level.plan).rows;
+        let finest_first = std::iter::zip(sets.groups(), set_ids(sets)?)
+            .sorted_by_key(|(lacks, _)| lacks.iter().filter(|&&lacked| lacked).count());
+        for (lacks, id) in finest_first {
+            let has_keys =
+                |level: &&Level| std::iter::zip(&level.lacks, lacks).all(|(its, own)| its <= own);
+            let usable = levels.iter().filter(has_keys);
+            let source = usable.min_by(|one, other| rows(one).total_cmp(&rows(other)));
+            let source = source.unwrap_or(&levels[0]);
+            let mut plan = relabelled(&source.plan, partial, lacks, id)?;
+            if source.lacks != *lacks {
+                plan = aggregate(partial, AggregateMode::PartialReduce, sets.as_final(), plan)?;
+                if rows(source) >= MIN_STAGE_ROWS {
+                    plan = self.kept_in_place(plan).await?;
+                    let (plan, lacks) = (Arc::clone(&plan), lacks.clone());
+                    levels.push(Level { plan, lacks });
+                }
+            }
+            branches.push(plan);
+        }
+        Ok(Fragment::of(UnionExec::try_new(branches)?, Spread::Any))
+    }
+
+    async fn kept_in_place(&self, plan: Plan) -> Result<Plan> {
+        let stored = self.store(Fragment::of(plan, Spread::Any), Exchange::Share);
+        Ok(stored.await?.read(ReadMode::Tasks).plan)
     }
 }
 
-/// Each of `groups` once for each grouping set, in the columns of `partial`: the set's keys with NULL
-/// for the others, the set's id, and the states.
-fn once_for_each_set(groups: Plan, partial: &AggregateExec) -> Result<Plan> {
-    let (sets, schema) = (partial.group_expr(), partial.schema());
-    let keys = sets.expr().len();
-    let table = set_table(sets)?;
-    let table = MemorySourceConfig::try_new_exec(&[vec![table.clone()]], table.schema(), None)?;
-    let pairs: Plan = Arc::new(CrossJoinExec::new(table, groups));
-    let paired = pairs.schema();
-    let column = |index: usize| Arc::new(Column::new(paired.field(index).name(), index)) as Expr;
-    let outputs = schema.fields().iter().enumerate().map(|(index, field)| {
-        let value = match index.cmp(&keys) {
-            Ordering::Less => case(None, vec![(column(index), column(keys + 1 + index))], None)?,
-            Ordering::Equal => column(keys),
-            Ordering::Greater => column(keys + index),
-        };
-        Ok((value, field.name().clone()))
-    });
-    let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
-    Ok(Arc::new(ProjectionExec::try_new(outputs, pairs)?))
+/// The functions of `partial`, in another mode or by other keys.
+fn aggregate(
+    partial: &AggregateExec,
+    mode: AggregateMode,
+    keys: PhysicalGroupBy,
+    input: Plan,
+) -> Result<Plan> {
+    let (calls, mut filters) = (partial.aggr_expr().to_vec(), partial.filter_expr().to_vec());
+    if mode == AggregateMode::PartialReduce {
+        filters.fill(None);
+    }
+    let schema = partial.input_schema();
+    Ok(Arc::new(AggregateExec::try_new(
+        mode, keys, calls, filters, input, schema,
+    )?))
 }
 
-/// A row for each set: for each key whether the set has it, and then the id that DataFusion gives it.
-fn set_table(sets: &PhysicalGroupBy) -> Result<RecordBatch> {
-    let all = |value: bool| vec![(lit(value), "has".to_owned()); sets.expr().len()];
-    let flags = PhysicalGroupBy::new(all(true), all(false), sets.groups().to_vec(), true);
+/// `groups` in the columns of `partial`: the keys, with NULL for those that the set lacks, then the
+/// set's id, then the states.
+fn relabelled(
+    groups: &Plan,
+    partial: &AggregateExec,
+    lacks: &[bool],
+    id: ScalarValue,
+) -> Result<Plan> {
+    let (from, to) = (groups.schema(), partial.schema());
+    let column = |index: usize| Arc::new(Column::new(from.field(index).name(), index)) as Expr;
+    let nulls = partial.group_expr().null_expr();
+    let keys = (0..lacks.len()).map(|key| match lacks[key] {
+        true => Arc::clone(&nulls[key].0),
+        false => column(key),
+    });
+    let state_count = to.fields().len() - lacks.len() - 1;
+    let states = (from.fields().len() - state_count..from.fields().len()).map(column);
+    let names = to.fields().iter().map(|field| field.name().clone());
+    let outputs = keys.chain([lit(id)]).chain(states).zip(names);
+    Ok(Arc::new(ProjectionExec::try_new(
+        outputs,
+        Arc::clone(groups),
+    )?))
+}
+
+/// The id that DataFusion gives each set, which it puts after the keys.
+fn set_ids(sets: &PhysicalGroupBy) -> Result<Vec<ScalarValue>> {
+    let keys = vec![(lit(true), "key".to_owned()); sets.expr().len()];
+    let sets = PhysicalGroupBy::new(keys.clone(), keys, sets.groups().to_vec(), true);
     let one_row = RecordBatch::try_from_iter([("any", new_null_array(&DataType::Null, 1))])?;
-    let rows = evaluate_group_by(&flags, &one_row)?.into_iter();
-    let rows = rows.map(|row| RecordBatch::try_from_iter(row.into_iter().map(|it| ("set", it))));
-    let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
-    Ok(concat_batches(&rows[0].schema(), &rows)?)
+    let rows = evaluate_group_by(&sets, &one_row)?;
+    let ids = rows.iter().filter_map(|row| row.last());
+    ids.map(|id| ScalarValue::try_from_array(id, 0)).collect()
 }

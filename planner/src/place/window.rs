@@ -11,7 +11,11 @@ use volley_operators::window::{Calls, RunWindowExec};
 use volley_operators::{Plan, ReadMode, ipc};
 
 use super::{Fragment, Spread};
+use crate::Capacity;
 use crate::cut::{Cutter, Exchange, Stored};
+
+/// A run is held whole, and may take one part in this many of a core's share of memory.
+const RUN_MEMORY_PARTS: u64 = 4;
 
 impl Cutter<'_> {
     pub(super) async fn place_global_window(
@@ -28,8 +32,8 @@ impl Cutter<'_> {
         let order = LexOrdering::new(keys.cloned());
         let order = order.ok_or_else(|| internal_datafusion_err!("the window has no order"))?;
         let ranges = self.in_ranges(input, &order).await?;
-        if ranges.spread == Spread::One {
-            return Fragment::new(window, vec![ranges], Spread::One);
+        if ranges.spread == Spread::One || !self.each_range_fits(&ranges) {
+            return self.place_in_one_task(window, vec![ranges]).await;
         }
         // A run that is sorted again after a loss must still begin and end as its neighbours were told.
         let mut total_order = order;
@@ -55,6 +59,18 @@ impl Cutter<'_> {
         let outputs = runs.finished.iter().flat_map(|stage| &stage.outputs);
         let described = Vec::from_iter(outputs.map(|run| run.rows).zip(summaries));
         pass(false, calls.contexts(&described)?, Spread::Any)
+    }
+
+    /// Equal keys are never parted, so a frequent one can make a range that only a spilling sort takes.
+    fn each_range_fits(&self, ranges: &Fragment) -> bool {
+        let Capacity {
+            executors,
+            cores,
+            memory_bytes,
+        } = self.capacity();
+        let room = memory_bytes / cores.div_ceil(executors) as u64 / RUN_MEMORY_PARTS;
+        let stored = self.stored_as(ranges);
+        stored.is_some_and(|it| it.bucket_bytes.iter().all(|&bytes| bytes <= room))
     }
 }
 
