@@ -254,3 +254,20 @@ async fn zero_and_negative_zero_tie() {
     ])
     .await;
 }
+
+#[tokio::test]
+async fn a_sliding_deviation_of_equal_values_is_zero() {
+    check(&[(
+        "SELECT round(stddev(k) OVER pair, 3), round(stddev_pop(k) OVER pair, 3)
+         FROM (VALUES (1, 97), (2, 13), (3, 5), (4, 5), (5, 5)) t(id, k)
+         WINDOW pair AS (ORDER BY id ROWS 1 PRECEDING) ORDER BY id",
+        &[
+            "NULL, 0.0",
+            "59.397, 42.0",
+            "5.657, 4.0",
+            "0.0, 0.0",
+            "0.0, 0.0",
+        ],
+    )])
+    .await;
+}
