@@ -1,13 +1,12 @@
 //! The keys that one input of a join holds, in a form that a scan of the other can test quickly.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{max, min};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::hash_utils::RandomState;
 use datafusion::error::Result;
 use itertools::Itertools;
 
@@ -152,13 +151,13 @@ fn mix(key: i64) -> u64 {
 }
 
 fn hashes(keys: &ArrayRef) -> Result<Vec<u64>> {
-    let mut hashes = vec![0; keys.len()];
-    create_hashes(&[Arc::clone(keys)], &RandomState::with_seed(0), &mut hashes)?;
-    Ok(hashes)
+    crate::keys::hashes(std::slice::from_ref(keys), &RandomState::with_seed(0))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use datafusion::arrow::array::{Int32Array, Int64Array, StringViewArray};
 
     use super::*;

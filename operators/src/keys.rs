@@ -1,15 +1,23 @@
-//! Integer keys, and ranges of them.
+//! Keys: their hashes, and ranges of integer ones.
 
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, Int64Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result;
 use itertools::Itertools;
+
+/// One for each row of `keys`.
+pub(crate) fn hashes(keys: &[ArrayRef], state: &RandomState) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; keys.first().map_or(0, Array::len)];
+    create_hashes(keys, state, &mut hashes)?;
+    Ok(hashes)
+}
 
 /// Whether its values are whole numbers that an `i64` holds, in the same order.
 pub fn is_integer(data_type: &DataType) -> bool {

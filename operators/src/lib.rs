@@ -25,6 +25,9 @@ pub mod window;
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
 pub use route::{Routing, build_fingerprint};
@@ -48,6 +51,13 @@ pub fn operators(plan: &Plan) -> Vec<&Plan> {
         pending.extend(operator.children().into_iter().rev());
     }
     listed
+}
+
+/// The row count is given, because there may be no column to tell it.
+fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options);
+    Ok(batch?)
 }
 
 /// Share `index` of `count` near-equal, contiguous shares of `range`.

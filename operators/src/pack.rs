@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt32Array,
-    make_array,
+    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, UInt32Array, make_array,
 };
 use datafusion::arrow::compute::{BatchCoalescer, take_record_batch};
 use datafusion::arrow::datatypes::{ByteViewType, DataType, SchemaRef};
 use datafusion::error::Result;
+
+use crate::batch_of;
 
 /// Well below the 16 MiB message limit of ADBC, which is sent these batches as they are.
 const MAX_BATCH_BYTES: usize = 3 << 20;
@@ -78,10 +79,7 @@ pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
             Ok(column)
         })
         .collect::<Result<_>>()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(
-        schema, columns, &options,
-    )?)
+    batch_of(&schema, columns, rows)
 }
 
 fn compact_array(array: ArrayRef) -> Result<ArrayRef> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::hash_utils::create_hashes;
+
 use datafusion::error::Result;
 use datafusion::physical_expr::{LexOrdering, Partitioning, RangePartitioning};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
@@ -101,9 +101,7 @@ impl Router {
 }
 
 fn hashes(keys: &[ArrayRef]) -> Result<Vec<u64>> {
-    let mut hashes = vec![0; keys.first().map_or(0, Array::len)];
-    create_hashes(keys, REPARTITION_RANDOM_STATE.random_state(), &mut hashes)?;
-    Ok(hashes)
+    crate::keys::hashes(keys, REPARTITION_RANDOM_STATE.random_state())
 }
 
 /// Equal on two processes only if they read the same plans and send a key to the same bucket.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -28,11 +28,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use prost::Message;
 
-use crate::Plan;
 use crate::codec::{decode_schema, extension, only_child};
 use crate::pack::Packer;
 use crate::route::Routing;
 use crate::sample::Sampler;
+use crate::{Plan, batch_of};
 
 /// Rows that one partition may hold back over all its buckets while it fills batches.
 const BUFFERED_ROWS: usize = 256 * 1024;
@@ -114,8 +114,7 @@ impl ShuffleWriteExec {
             let _timer = metrics.elapsed_compute().timer();
             metrics.record_output(batch.num_rows());
             let (_, columns, rows) = batch.into_parts();
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            let batch = RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?;
+            let batch = batch_of(&schema, columns, rows)?;
             if let Some(sampler) = &mut sampler {
                 sampler.push(&batch)?;
             }

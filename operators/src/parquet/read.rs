@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::error::Result;
-use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
+use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_plan::metrics::Count;
 use itertools::Itertools;
@@ -18,7 +18,7 @@ use super::files::{RowGroup, Table};
 use super::selection::Selection;
 use crate::key_filter::KeyFilter;
 use crate::keys::KeyRange;
-use crate::{Expr, expression};
+use crate::{Expr, batch_of, expression};
 
 /// An optional filter that passes more than this share of a row group rests for some row groups.
 const USELESS_PASS_RATE: f64 = 0.8;
@@ -41,8 +41,7 @@ enum Test {
 
 impl Condition {
     pub fn of_expr(expr: Expr, table: &Table) -> Result<Self> {
-        let columns = collect_columns(&expr).into_iter().map(|it| it.index());
-        let columns = Vec::from_iter(columns.sorted());
+        let columns = Vec::from_iter(expression::columns(&expr));
         let schema = Arc::new(table.schema.project(&columns)?);
         Ok(Self {
             test: Test::Expr(reassign_expr_columns(expr, &schema)?, schema),
@@ -69,7 +68,7 @@ impl Condition {
             Test::Keys(filter) => filter.test(&columns[0]),
             Test::Range(range) => range.test(&columns[0]),
             Test::Expr(expr, schema) => {
-                let outcome = expr.evaluate(&batch(schema, columns, rows)?)?;
+                let outcome = expr.evaluate(&batch_of(schema, columns, rows)?)?;
                 let outcome = outcome.into_array(rows)?;
                 let outcome = as_boolean_array(&outcome)?;
                 Ok(match outcome.nulls() {
@@ -79,12 +78,6 @@ impl Condition {
             }
         }
     }
-}
-
-fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options);
-    Ok(batch?)
 }
 
 /// Reads the row groups of one partition, in turn.
@@ -165,7 +158,7 @@ impl Reader {
         let schema = Arc::clone(&self.schema);
         Ok(rows.batches(&self.projection)?.map(move |columns| {
             let (columns, rows) = columns?;
-            batch(&schema, columns, rows)
+            batch_of(&schema, columns, rows)
         }))
     }
 }

@@ -45,20 +45,20 @@ impl Cutter<'_> {
         let runs = self
             .store(ranges.sorted(total_order, None), Exchange::Runs)
             .await?;
-        let pass = |summarises, contexts, spread| {
+        let pass = |summarises, contexts| {
             let input = runs.read(ReadMode::Tasks).plan;
             let pass = RunWindowExec::new(input, calls.clone(), summarises, contexts)?;
-            Result::<_>::Ok(Fragment::of(Arc::new(pass), spread))
+            Result::<_>::Ok(Fragment::of(Arc::new(pass), Spread::Any))
         };
         let mut summaries = Vec::new();
         if calls.need_summaries() {
-            let first_pass = pass(true, Vec::new(), Spread::Any)?;
+            let first_pass = pass(true, Vec::new())?;
             summaries = each_tasks_value(&*self.store(first_pass, Exchange::Scalar).await?)?;
         }
         summaries.resize(runs.tasks as usize, Bytes::new());
         let outputs = runs.finished.iter().flat_map(|stage| &stage.outputs);
         let described = Vec::from_iter(outputs.map(|run| run.rows).zip(summaries));
-        pass(false, calls.contexts(&described)?, Spread::Any)
+        pass(false, calls.contexts(&described)?)
     }
 
     /// Equal keys are never parted, so a frequent one can make a range that only a spilling sort takes.
