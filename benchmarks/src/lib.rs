@@ -31,7 +31,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::workload::Workload;
+pub use crate::workload::Workload;
 
 /// The subcommands of `volley bench`.
 #[derive(Debug, clap::Subcommand)]

@@ -20,6 +20,9 @@ pub enum Error {
     /// The cluster cannot do the work now, or the connection broke. A retry may succeed.
     #[error("{0}")]
     Unavailable(String),
+    /// The statement was stopped: by `KILL QUERY`, by its timeout, or for being left unread.
+    #[error("{0}")]
+    Cancelled(String),
     /// The server failed in any other way, or its answer was not valid Flight SQL.
     #[error("{0}")]
     Protocol(String),
@@ -40,6 +43,7 @@ impl From<Status> for Error {
         match status.code() {
             Code::InvalidArgument => Self::Statement(message),
             Code::Unavailable => Self::Unavailable(message),
+            Code::Cancelled | Code::DeadlineExceeded => Self::Cancelled(message),
             _ => Self::Protocol(message),
         }
     }

@@ -19,7 +19,7 @@ pub fn bind_leaves(
     inputs: Vec<Input>,
     partitions: usize,
     this_executor: ExecutorId,
-    executor: &Executor,
+    executor: &Arc<Executor>,
 ) -> Result<Plan> {
     let mut inputs = inputs.into_iter().filter_map(|input| input.kind);
     let bound = plan.transform_down(|operator| {
@@ -58,8 +58,8 @@ pub fn bind_leaves(
                     input,
                     partitions,
                     this_executor,
-                    store: Arc::clone(&executor.store),
-                    peers: Arc::clone(&executor.peers),
+                    skew: reader.skew().cloned(),
+                    executor: Arc::clone(executor),
                 };
                 Arc::new(reader.bind(Arc::new(source), partitions))
             }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use datafusion::common::{exec_err, internal_datafusion_err};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use futures::FutureExt;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::MissedTickBehavior;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 use volley_net::{MAX_MESSAGE_BYTES, root_cause, status_cause};
@@ -19,31 +20,39 @@ use volley_proto::executor_message::Kind as Outgoing;
 use volley_proto::report::Outcome;
 use volley_proto::scheduler_message::Kind as Incoming;
 use volley_proto::{
-    AttemptId, ExecutorId, ExecutorMessage, Hello, Launch, QueryId, Report, StageId, StagePlan,
+    AttemptId, ExecutorId, ExecutorMessage, Hello, Launch, Leaving, QueryId, Report, StageId,
+    StagePlan,
 };
 
 use crate::broadcast::BroadcastTables;
-use crate::task::{Done, Task};
+use crate::task::{Done, Task, panicked};
 use crate::{Error, Executor, fault};
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 
-/// Joins the schedulers in turn, for ever. Returns only if one refuses this executor.
-pub async fn work_for(schedulers: &[String], hello: Hello, executor: &Arc<Executor>) -> Error {
+/// Joins the schedulers in turn, until one refuses this executor or it has drained.
+pub async fn work_for(
+    schedulers: &[String],
+    hello: Hello,
+    executor: &Arc<Executor>,
+) -> Result<(), Error> {
     let mut pause = FIRST_RETRY;
     let mut last_warning = HashMap::new();
     loop {
         for url in schedulers {
             let Err(status) = work_until_cut_off(url, hello.clone(), executor).await;
+            if executor.drain.is_cancelled() {
+                return Ok(());
+            }
             let cause = status_cause(&status);
             if matches!(
                 status.code(),
                 Code::FailedPrecondition | Code::Unimplemented
             ) {
                 let url = url.clone();
-                return Error::Refused { url, reason: cause };
+                return Err(Error::Refused { url, reason: cause });
             }
             if executor.joined.swap(false, Ordering::Relaxed) {
                 pause = FIRST_RETRY;
@@ -85,6 +94,8 @@ async fn work_until_cut_off(
         tasks: JoinSet::new(),
     };
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
+    heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut drain = std::pin::pin!(executor.drain.cancelled().fuse());
     loop {
         tokio::select! {
             message = incoming.message() => match message?.and_then(|message| message.kind) {
@@ -96,6 +107,7 @@ async fn work_until_cut_off(
                 Some(Incoming::Launch(launch)) => work.launch(launch),
                 Some(Incoming::Discard(id)) => work.discard(id),
                 Some(Incoming::Release(query)) => work.release(query),
+                Some(Incoming::Gone(peer)) => executor.peers.forget(&peer),
                 None => return Err(Status::unavailable("it ended the stream")),
             },
             // An aborted task has been forgotten by the scheduler too.
@@ -104,6 +116,7 @@ async fn work_until_cut_off(
                     send(Outgoing::Report(report));
                 }
             }
+            () = &mut drain => send(Outgoing::Leaving(Leaving {})),
             _ = heartbeat.tick() => send(Outgoing::Heartbeat(executor.usage())),
         }
     }
@@ -122,23 +135,48 @@ struct QueryWork {
     plans: HashMap<StageId, Arc<StagePlan>>,
     running: HashMap<AttemptId, AbortHandle>,
     /// Of the latest divided stage only, so that tables do not pile up.
-    tables: Option<(StageId, Arc<BroadcastTables>)>,
+    tables: Option<(TableInputs, Arc<BroadcastTables>)>,
 }
 
+/// A stage and its generation.
+#[derive(PartialEq)]
+struct TableInputs(StageId, u32);
+
 impl QueryWork {
-    fn tables_of(&mut self, stage: StageId) -> Arc<BroadcastTables> {
-        self.tables.take_if(|(owner, _)| *owner != stage);
-        Arc::clone(&self.tables.get_or_insert_with(|| (stage, Arc::default())).1)
+    fn tables_of(&mut self, inputs: TableInputs) -> Arc<BroadcastTables> {
+        self.tables.take_if(|(built_from, _)| *built_from != inputs);
+        Arc::clone(
+            &self
+                .tables
+                .get_or_insert_with(|| (inputs, Arc::default()))
+                .1,
+        )
     }
 }
 
 impl Work {
-    fn launch(&mut self, Launch { id, plan, inputs }: Launch) {
+    fn launch(
+        &mut self,
+        Launch {
+            id,
+            plan,
+            inputs,
+            generation,
+        }: Launch,
+    ) {
         let id = id.unwrap_or_default();
+        if self.executor.memory.is_tight() {
+            for (&query, work) in &mut self.queries {
+                work.tables
+                    .take_if(|(TableInputs(stage, _), _)| (query, *stage) != (id.query, id.stage));
+            }
+        }
         let query = self.queries.entry(id.query).or_default();
         query.plans.extend(plan.map(|plan| (id.stage, plan.into())));
         let task = query.plans.get(&id.stage).cloned().map(|stage| Task {
-            tables: stage.wide.then(|| query.tables_of(id.stage)),
+            tables: stage
+                .wide
+                .then(|| query.tables_of(TableInputs(id.stage, generation))),
             stage,
             inputs,
             this_executor: self.id,
@@ -146,9 +184,10 @@ impl Work {
         });
         let run = async move {
             let task = task.ok_or_else(|| internal_datafusion_err!("a task came with no plan"))?;
-            // The panic's own message has gone to the log.
-            let done = AssertUnwindSafe(task.run()).catch_unwind().await;
-            done.unwrap_or_else(|_| exec_err!("a task panicked; the executor's log says where"))
+            AssertUnwindSafe(task.run())
+                .catch_unwind()
+                .await
+                .map_err(panicked)?
         };
         let run = run.map(move |done| (id, done));
         let abort = self.tasks.spawn_on(run, &self.executor.compute);
@@ -181,8 +220,6 @@ impl Work {
     fn discard(&mut self, id: AttemptId) {
         if let Some(query) = self.queries.get_mut(&id.query) {
             query.running.remove(&id).inspect(|task| task.abort());
-            // The stage's inputs may have been replaced.
-            query.tables = None;
         }
         self.executor.store.discard(&id);
     }

@@ -1,8 +1,7 @@
 //! Whose fault a failed task is, which decides whether the scheduler tries again.
 
-use std::error::Error;
-
 use datafusion::error::DataFusionError;
+use volley_operators::cause;
 use volley_proto::InputLost;
 use volley_proto::report::Outcome;
 
@@ -12,7 +11,11 @@ pub enum Fault {
     #[error("lost the output of stage {}: {}", .0.stage, .0.cause)]
     InputLost(InputLost),
     #[error("cannot spill to the work folder: {0}")]
-    Disk(std::io::Error),
+    Write(std::io::Error),
+    #[error("cannot read a spilled block back from the work folder: {0}")]
+    Read(std::io::Error),
+    #[error("the executor does not hold that output")]
+    NoSuchOutput,
 }
 
 impl From<Fault> for DataFusionError {
@@ -21,13 +24,10 @@ impl From<Fault> for DataFusionError {
     }
 }
 
-/// Operators wrap the errors of their inputs, so the whole chain of causes is searched.
 pub fn outcome(error: &DataFusionError) -> Outcome {
-    let outermost: &(dyn Error + 'static) = error;
-    let mut causes = std::iter::successors(Some(outermost), |&error| error.source());
-    match causes.find_map(|cause| cause.downcast_ref()) {
+    match cause(error) {
         Some(Fault::InputLost(lost)) => Outcome::InputLost(lost.clone()),
-        Some(fault @ Fault::Disk(_)) => Outcome::ExecutorError(fault.to_string()),
+        Some(fault) => Outcome::ExecutorError(fault.to_string()),
         None => Outcome::QueryError(error.strip_backtrace()),
     }
 }

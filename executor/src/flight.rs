@@ -9,13 +9,16 @@ use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
-use futures::stream::BoxStream;
+use datafusion::error::DataFusionError;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
-use volley_net::MAX_MESSAGE_BYTES;
+use volley_net::{MAX_MESSAGE_BYTES, shortened};
 use volley_proto::Fetch;
+use volley_proto::report::Outcome;
 
+use crate::fault;
 use crate::store::Store;
 
 pub struct Outputs(Arc<Store>);
@@ -26,6 +29,14 @@ pub fn service(store: Arc<Store>) -> FlightServiceServer<Outputs> {
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
+
+/// `Aborted` if the query is at fault, as it can be when a paused task goes on.
+fn status(error: DataFusionError) -> Status {
+    match fault::outcome(&error) {
+        Outcome::QueryError(message) => Status::aborted(shortened(&message)),
+        _ => Status::unavailable(shortened(&error.message())),
+    }
+}
 
 fn not_here<T>() -> Reply<T> {
     Err(Status::unimplemented(
@@ -46,14 +57,15 @@ impl FlightService for Outputs {
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
         let fetch = Fetch::decode(request.into_inner().ticket)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let (schema, batches) = (self.0.read(&fetch))
-            .map_err(|error| Status::not_found(error.message().into_owned()))?;
+        let parts = self.0.read(&fetch).map_err(status)?;
         // Batches were sized when they were stored, and must arrive with the types they had.
-        let frames = FlightDataEncoderBuilder::new()
-            .with_schema(schema)
-            .with_max_flight_data_size(usize::MAX)
-            .with_dictionary_handling(DictionaryHandling::Resend)
-            .build(batches.map_err(|error| FlightError::ExternalError(error.into())));
+        let frames = stream::iter(parts).flat_map(|(schema, batches)| {
+            FlightDataEncoderBuilder::new()
+                .with_schema(schema)
+                .with_max_flight_data_size(usize::MAX)
+                .with_dictionary_handling(DictionaryHandling::Resend)
+                .build(batches.map_err(|error| FlightError::from(status(error))))
+        });
         Ok(Response::new(frames.map_err(Status::from).boxed()))
     }
 

@@ -4,9 +4,11 @@
 mod bind;
 mod broadcast;
 mod control;
+mod disk;
 mod fault;
 mod flight;
 mod machine;
+mod memory;
 mod metrics;
 mod source;
 mod store;
@@ -18,16 +20,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::error::DataFusionError;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tokio::net::TcpListener;
 use tokio::runtime::{Handle, Runtime};
+use tokio_util::sync::CancellationToken;
 use volley_net::health::{self, Gauge, Health};
 use volley_net::{Listener, Peers};
-use volley_operators::{STACK_BYTES, build_fingerprint, codec};
+use volley_operators::{STACK_BYTES, UserFunctions, build_fingerprint, codec};
 use volley_proto::{Hello, Usage};
 
+use disk::WorkFolder;
 pub use machine::{default_cores, default_memory};
+use memory::Pool;
 use store::Store;
 
 /// Shares of `--memory`. The rest is for batches in flight, which nothing counts.
@@ -43,6 +50,7 @@ pub struct Options {
     pub cores: usize,
     pub memory: u64,
     pub work_dir: PathBuf,
+    pub functions: UserFunctions,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -66,36 +74,42 @@ pub enum Error {
 struct Executor {
     cores: NonZeroUsize,
     base: SessionState,
+    memory: Arc<Pool>,
+    folder: WorkFolder,
     store: Arc<Store>,
-    peers: Arc<Peers>,
+    peers: Peers,
     /// Tasks run here, so that they cannot hold up heartbeats or fetches.
     compute: Handle,
     joined: AtomicBool,
+    drain: CancellationToken,
 }
 
-/// Works for one of the schedulers, and serves its outputs, until the future is dropped.
+/// Works for one of the schedulers, and serves its outputs, until the future is dropped. Once
+/// `drain` is cancelled, it ends as soon as no query needs this executor.
 pub async fn serve(
     options: Options,
     listener: Listener,
     http: Option<TcpListener>,
+    drain: CancellationToken,
 ) -> Result<(), Error> {
     let cores = NonZeroUsize::new(options.cores).unwrap_or(NonZeroUsize::MIN);
-    let store = Store::open(
-        &options.work_dir,
-        (options.memory as f64 * SHUFFLE_SHARE) as u64,
-    );
-    let store = store.map_err(|cause| Error::WorkFolder {
+    let folder = WorkFolder::open(&options.work_dir).map_err(|cause| Error::WorkFolder {
         path: options.work_dir.clone(),
         cause,
     })?;
+    let share = |share: f64| options.memory as f64 * share;
+    let memory = Arc::new(Pool::new(share(OPERATOR_SHARE) as usize, cores.get()));
     let compute = Compute::start(cores)?;
     let executor = Arc::new(Executor {
         cores,
-        base: base_state(&options)?,
-        store: Arc::new(store),
-        peers: Arc::new(Peers::new(Handle::current())),
+        base: options.functions.added_to(base_state(&memory, &folder)?)?,
+        memory,
+        folder,
+        store: Arc::new(Store::new(share(SHUFFLE_SHARE) as u64)),
+        peers: Peers::new(Handle::current()),
         compute: compute.handle.clone(),
         joined: AtomicBool::new(false),
+        drain,
     });
     let hello = Hello {
         url: match &options.advertise {
@@ -110,17 +124,21 @@ pub async fn serve(
     tokio::select! {
         outcome = listener.serve(outputs) => Ok(outcome?),
         outcome = health::serve(http, Arc::clone(&executor) as Arc<dyn Health>) => Ok(outcome?),
-        refusal = control::work_for(&options.schedulers, hello, &executor) => Err(refusal),
+        outcome = control::work_for(&options.schedulers, hello, &executor) => outcome,
     }
 }
 
-fn base_state(options: &Options) -> Result<SessionState, DataFusionError> {
+fn base_state(memory: &Arc<Pool>, folder: &WorkFolder) -> Result<SessionState, DataFusionError> {
     let mut config = SessionConfig::new();
     codec::register_operators(&mut config)?;
 
+    let for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+    *for_merging = memory.floor.min(*for_merging);
+
+    let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(folder.clone()));
     let runtime = volley_storage::runtime()
-        .with_memory_limit(options.memory as usize, OPERATOR_SHARE)
-        .with_temp_file_path(&options.work_dir);
+        .with_memory_pool(Arc::clone(memory) as Arc<dyn MemoryPool>)
+        .with_disk_manager_builder(disk);
     Ok(SessionStateBuilder::new()
         .with_default_features()
         .with_config(config)
@@ -160,16 +178,18 @@ impl Drop for Compute {
 impl Executor {
     fn usage(&self) -> Usage {
         Usage {
-            operator_bytes: self.base.runtime_env().memory_pool.reserved() as u64,
+            operator_bytes: self.memory.reserved() as u64,
             shuffle_bytes: self.store.memory_bytes(),
-            spilled_bytes: self.store.disk_bytes(),
+            spilled_bytes: self.folder.bytes(),
         }
     }
 }
 
 impl Health for Executor {
     fn not_ready(&self) -> Option<&'static str> {
-        (!self.joined.load(Ordering::Relaxed)).then_some("no scheduler has been joined")
+        let unjoined =
+            (!self.joined.load(Ordering::Relaxed)).then_some("no scheduler has been joined");
+        unjoined.or(self.drain.is_cancelled().then_some("it is draining"))
     }
 
     fn gauges(&self) -> Vec<Gauge> {
@@ -187,7 +207,7 @@ impl Health for Executor {
             },
             Gauge {
                 name: "volley_spilled_bytes",
-                help: "Bytes of task outputs on disk",
+                help: "Bytes in the work folder",
                 value: usage.spilled_bytes,
             },
         ]

@@ -1,222 +1,200 @@
 //! The shuffle store: task outputs in memory while a budget lasts, and on disk beyond it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use volley_operators::ipc;
 use volley_proto::fetch::Part;
-use volley_proto::{AttemptId, Fetch, QueryId};
+use volley_proto::{AttemptId, Fetch, QueryId, Stripe};
 
+use crate::disk::{Block, WorkFile};
 use crate::fault::Fault;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-#[derive(Debug)]
 pub struct Store {
     outputs: Mutex<BTreeMap<AttemptId, Arc<TaskOutput>>>,
-    space: Arc<Space>,
+    budget: Arc<Budget>,
 }
 
-#[derive(Debug)]
-struct Space {
-    folder: PathBuf,
-    memory_budget: u64,
-    in_memory: AtomicU64,
-    on_disk: AtomicU64,
+struct Budget {
+    limit: u64,
+    used: AtomicU64,
 }
 
 impl Store {
-    pub fn open(folder: &Path, memory_budget: u64) -> io::Result<Self> {
-        // Better to learn now than at the first spill that the folder is read-only.
-        std::fs::create_dir_all(folder)?;
-        tempfile::tempfile_in(folder)?;
-        let space = Space {
-            folder: folder.to_owned(),
-            memory_budget,
-            in_memory: AtomicU64::new(0),
-            on_disk: AtomicU64::new(0),
+    pub fn new(memory_bytes: u64) -> Self {
+        let budget = Budget {
+            limit: memory_bytes,
+            used: AtomicU64::new(0),
         };
-        Ok(Self {
+        Self {
             outputs: Mutex::default(),
-            space: Arc::new(space),
-        })
-    }
-
-    /// An empty output, which nobody can fetch until it is committed.
-    pub fn begin(&self, schema: SchemaRef) -> TaskOutput {
-        TaskOutput {
-            schema,
-            buckets: Vec::new(),
-            rows: 0,
-            memory_bytes: 0,
-            disk_bytes: 0,
-            file: None,
-            space: Arc::clone(&self.space),
+            budget: Arc::new(budget),
         }
     }
 
-    pub fn commit(&self, id: AttemptId, output: Arc<TaskOutput>) {
-        self.outputs.lock().insert(id, output);
+    /// What does not fit in memory will go to `file`, which a task's partitions share.
+    pub fn begin(&self, buckets: usize, file: Arc<WorkFile>) -> PartitionOutput {
+        PartitionOutput {
+            buckets: vec![Bucket::default(); buckets],
+            rows: 0,
+            bytes: 0,
+            memory_bytes: 0,
+            budget: Arc::clone(&self.budget),
+            file,
+            rest: Mutex::default(),
+        }
     }
 
-    pub fn discard(&self, id: &AttemptId) {
-        self.outputs.lock().remove(id);
+    pub fn commit(&self, id: AttemptId, output: TaskOutput) {
+        self.outputs.lock().insert(id, Arc::new(output));
     }
 
-    /// Takes out the outputs of the chosen queries. They are freed with their last reader.
+    /// Takes an output out. It is freed with its last reader.
+    pub fn discard(&self, id: &AttemptId) -> Option<Arc<TaskOutput>> {
+        self.outputs.lock().remove(id)
+    }
+
+    /// As [`Self::discard`], for all outputs of the chosen queries.
     pub fn release(&self, chosen: impl Fn(QueryId) -> bool) -> Vec<Arc<TaskOutput>> {
         let mut outputs = self.outputs.lock();
         let released = outputs.extract_if(.., |id, _| chosen(id.query));
         released.map(|(_, output)| output).collect()
     }
 
-    /// The rows of the parts, which are of one stage, in order.
-    pub fn read(&self, Fetch { parts, columns }: &Fetch) -> Result<(SchemaRef, Batches)> {
-        let missing = || exec_datafusion_err!("the executor does not hold that output");
-        let outputs = self.outputs.lock();
-        let mut schema = None;
-        let mut streams = Vec::new();
-        for Part { id, buckets } in parts {
-            let output = id.and_then(|id| outputs.get(&id)).ok_or_else(missing)?;
-            let buckets = buckets.ok_or_else(missing)?;
-            schema.get_or_insert_with(|| Arc::clone(&output.schema));
-            streams.push(output.read(buckets.start as usize..buckets.end as usize));
-        }
-        let schema = schema.ok_or_else(missing)?;
-        let batches = stream::iter(streams).flatten();
-        if columns.is_empty() {
-            return Ok((schema, batches.boxed()));
-        }
-        let columns = Vec::from_iter(columns.iter().map(|&column| column as usize));
-        let schema = Arc::new(schema.project(&columns)?);
-        let batches = batches.map(move |batch| Ok(batch?.project(&columns)?));
-        Ok((schema, batches.boxed()))
+    /// The columns and rows of each part.
+    pub fn read(&self, fetch: &Fetch) -> Result<Vec<(SchemaRef, Batches)>> {
+        let columns = Vec::from_iter(fetch.columns.iter().map(|&column| column as usize));
+        let read = |Part { id, buckets }: &Part| {
+            let output = id.and_then(|id| self.outputs.lock().get(&id).cloned());
+            let output = output.ok_or(Fault::NoSuchOutput)?;
+            let buckets = buckets
+                .iter()
+                .flat_map(|range| range.start as usize..range.end as usize);
+            let batches = output.read(buckets, fetch.stripe);
+            if columns.is_empty() {
+                return Ok((Arc::clone(&output.schema), batches));
+            }
+            let (schema, columns) = (output.schema.project(&columns)?, columns.clone());
+            let batches = batches.map(move |batch| Ok(batch?.project(&columns)?));
+            Ok((Arc::new(schema), batches.boxed()))
+        };
+        fetch.parts.iter().map(read).collect()
     }
 
     pub fn memory_bytes(&self) -> u64 {
-        self.space.in_memory.load(Relaxed)
-    }
-
-    pub fn disk_bytes(&self) -> u64 {
-        self.space.on_disk.load(Relaxed)
+        self.budget.used.load(Relaxed)
     }
 }
 
-/// The rows that one attempt of one task wrote, by bucket.
-#[derive(Debug)]
+/// The rows that one attempt of one task wrote.
 pub struct TaskOutput {
     pub schema: SchemaRef,
-    buckets: Vec<Bucket>,
-    pub rows: u64,
-    memory_bytes: u64,
-    pub disk_bytes: u64,
-    /// It has no name, so it is gone with the process however that ends.
-    file: Option<File>,
-    space: Arc<Space>,
+    pub partitions: Vec<Arc<PartitionOutput>>,
 }
 
-#[derive(Debug, Default)]
+pub struct PartitionOutput {
+    buckets: Vec<Bucket>,
+    pub rows: u64,
+    pub bytes: u64,
+    memory_bytes: u64,
+    budget: Arc<Budget>,
+    file: Arc<WorkFile>,
+    /// The rest of a bucket, computed as it is read and so read once only.
+    rest: Mutex<Option<(usize, Option<Batches>)>>,
+}
+
+#[derive(Default, Clone)]
 struct Bucket {
     chunks: Vec<Chunk>,
     bytes: u64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 enum Chunk {
     InMemory(RecordBatch),
-    /// These bytes of the file, an Arrow IPC stream.
-    Spilled(Range<u64>),
+    /// An Arrow IPC stream.
+    Spilled(Block),
 }
 
-impl TaskOutput {
+impl PartitionOutput {
     pub fn write(&mut self, bucket: usize, batch: RecordBatch) -> Result<()> {
         let bytes = batch.get_array_memory_size() as u64;
         self.rows += batch.num_rows() as u64;
-        let budget = self.space.memory_budget;
-        let grown = |held: u64| Some(held + bytes).filter(|&held| held <= budget);
-        let chunk = if self
-            .space
-            .in_memory
-            .fetch_update(Relaxed, Relaxed, grown)
-            .is_ok()
-        {
-            self.memory_bytes += bytes;
-            Chunk::InMemory(batch)
-        } else {
-            let encoded = ipc::encode(&self.schema, &[batch])?;
-            Chunk::Spilled(self.append(&encoded).map_err(Fault::Disk)?)
+        self.bytes += bytes;
+        let grown = |used: u64| Some(used + bytes).filter(|&used| used <= self.budget.limit);
+        let chunk = match self.budget.used.fetch_update(Relaxed, Relaxed, grown) {
+            Ok(_) => {
+                self.memory_bytes += bytes;
+                Chunk::InMemory(batch)
+            }
+            Err(_) => Chunk::Spilled(self.file.append(&ipc::encode(&batch.schema(), &[batch])?)?),
         };
-        if self.buckets.len() <= bucket {
-            self.buckets.resize_with(bucket + 1, Bucket::default);
-        }
         self.buckets[bucket].chunks.push(chunk);
         self.buckets[bucket].bytes += bytes;
         Ok(())
     }
 
-    fn append(&mut self, bytes: &[u8]) -> io::Result<Range<u64>> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile_in(&self.space.folder)?),
-        };
-        file.write_all(bytes)?;
-        let start = self.disk_bytes;
-        self.disk_bytes += bytes.len() as u64;
-        self.space.on_disk.fetch_add(bytes.len() as u64, Relaxed);
-        Ok(start..self.disk_bytes)
+    pub fn continue_with(&mut self, bucket: usize, rest: Batches) {
+        *self.rest.get_mut() = Some((bucket, Some(rest)));
     }
 
-    pub fn bucket_bytes(&self, bucket: usize) -> u64 {
-        self.buckets.get(bucket).map_or(0, |bucket| bucket.bytes)
+    fn take_rest(&self, bucket: usize) -> Option<Batches> {
+        let mut rest = self.rest.lock();
+        let (_, rest) = rest
+            .as_mut()
+            .filter(|(unfinished, _)| *unfinished == bucket)?;
+        let read_before = || stream::iter([Err(Fault::NoSuchOutput.into())]).boxed();
+        Some(rest.take().unwrap_or_else(read_before))
     }
 
-    pub fn read(self: &Arc<Self>, buckets: Range<usize>) -> Batches {
-        let buckets = self.buckets.iter().take(buckets.end).skip(buckets.start);
-        let chunks: Vec<Chunk> = buckets.flat_map(|bucket| bucket.chunks.clone()).collect();
-        let output = Arc::clone(self);
-        let load = move |chunk| {
-            let output = Arc::clone(&output);
-            async move {
-                let batches = match chunk {
-                    Chunk::InMemory(batch) => vec![batch],
-                    Chunk::Spilled(bytes) => {
-                        tokio::task::spawn_blocking(move || output.read_spilled(bytes))
-                            .await
-                            .map_err(io::Error::from)??
-                    }
-                };
-                Result::<_>::Ok(stream::iter(batches).map(Result::<_>::Ok))
-            }
-        };
-        stream::iter(chunks).then(load).try_flatten().boxed()
-    }
-
-    fn read_spilled(&self, range: Range<u64>) -> Result<Vec<RecordBatch>> {
-        let file = self.file.as_ref().ok_or(io::ErrorKind::NotFound);
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        file.map_err(io::Error::from)?
-            .read_exact_at(&mut bytes, range.start)?;
-        ipc::decode(&bytes)
+    async fn load(self: Arc<Self>, bucket: usize, chunk: usize) -> Result<Vec<RecordBatch>> {
+        match &self.buckets[bucket].chunks[chunk] {
+            Chunk::InMemory(batch) => Ok(vec![batch.clone()]),
+            Chunk::Spilled(block) => ipc::decode(&Arc::clone(&self.file).read(*block).await?),
+        }
     }
 }
 
-impl Drop for TaskOutput {
+impl Drop for PartitionOutput {
     fn drop(&mut self) {
-        self.space.in_memory.fetch_sub(self.memory_bytes, Relaxed);
-        self.space.on_disk.fetch_sub(self.disk_bytes, Relaxed);
+        self.budget.used.fetch_sub(self.memory_bytes, Relaxed);
+    }
+}
+
+impl TaskOutput {
+    pub fn bucket_bytes(&self, bucket: usize) -> u64 {
+        self.partitions
+            .iter()
+            .map(|it| it.buckets[bucket].bytes)
+            .sum()
+    }
+
+    /// Bucket by bucket, and then partition by partition, however their work was interleaved.
+    pub fn read(&self, buckets: impl Iterator<Item = usize>, stripe: Option<Stripe>) -> Batches {
+        let Stripe { index, count } = stripe.unwrap_or(Stripe { index: 0, count: 1 });
+        let known = self.partitions.first().map_or(0, |it| it.buckets.len());
+        let buckets = Vec::from_iter(buckets.take_while(|&bucket| bucket < known));
+        let pieces = itertools::iproduct!(buckets, self.partitions.clone());
+        let batches = stream::iter(pieces).flat_map(move |(bucket, output)| {
+            let rest = output.take_rest(bucket);
+            let chunks = index as usize..output.buckets[bucket].chunks.len();
+            let chunks = stream::iter(chunks.step_by(count.max(1) as usize));
+            let loaded = chunks.then(move |chunk| Arc::clone(&output).load(bucket, chunk));
+            let batches = loaded
+                .map_ok(|batches| stream::iter(batches).map(Ok))
+                .try_flatten();
+            batches.chain(stream::iter(rest).flatten())
+        });
+        batches.boxed()
     }
 }
 
@@ -225,6 +203,7 @@ mod tests {
     use datafusion::arrow::array::{ArrayRef, Int64Array};
 
     use super::*;
+    use crate::disk::WorkFolder;
 
     #[tokio::test]
     async fn rows_past_the_budget_spill_keep_their_order_and_are_freed() {
@@ -233,16 +212,24 @@ mod tests {
             RecordBatch::try_from_iter([("n", values)]).unwrap()
         };
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), 20_000).unwrap();
-        let mut output = store.begin(batch(0).schema());
+        let folder = WorkFolder::open(folder.path()).unwrap();
+        let store = Store::new(20_000);
+        let mut written = store.begin(3, folder.file());
         for value in 0..6 {
-            output.write(value as usize % 3, batch(value)).unwrap();
+            written.write(value as usize % 3, batch(value)).unwrap();
         }
         assert!((16_000..=20_000).contains(&store.memory_bytes()));
-        assert!(store.disk_bytes() >= 32_000);
+        assert!(folder.bytes() >= 32_000);
 
-        let read: Vec<_> = Arc::new(output).read(1..9).try_collect().await.unwrap();
-        assert_eq!(read, [1, 4, 2, 5].map(batch));
-        assert_eq!((store.memory_bytes(), store.disk_bytes()), (0, 0));
+        let output = TaskOutput {
+            schema: batch(0).schema(),
+            partitions: vec![Arc::new(written)],
+        };
+        let read = |stripe| output.read(1..9, stripe).try_collect::<Vec<_>>();
+        assert_eq!(read(None).await.unwrap(), [1, 4, 2, 5].map(batch));
+        let second_half = Some(Stripe { index: 1, count: 2 });
+        assert_eq!(read(second_half).await.unwrap(), [4, 5].map(batch));
+        drop(output);
+        assert_eq!((store.memory_bytes(), folder.bytes()), (0, 0));
     }
 }

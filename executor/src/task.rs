@@ -3,22 +3,28 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{internal_datafusion_err, internal_err};
+use datafusion::common::{exec_datafusion_err, internal_err};
 use datafusion::config::ConfigOptions;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
-use datafusion::physical_plan::{ExecutionPlan, collect_partitioned};
-use futures::TryStreamExt;
-use parking_lot::Mutex;
-use volley_operators::{Plan, ShuffleSink, ShuffleWriteExec, codec, ipc, operators, options, scan};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::future::try_join_all;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use volley_operators::{
+    Plan, ShuffleWriteExec, Written, codec, ipc, operators, options, scan, spill,
+};
 use volley_proto::{ExecutorId, Input, Output, StagePlan};
 
 use crate::bind::bind_leaves;
 use crate::broadcast::BroadcastTables;
-use crate::store::TaskOutput;
+use crate::store::{Batches, PartitionOutput, TaskOutput};
 use crate::{Executor, metrics};
 
 pub struct Task {
@@ -31,36 +37,52 @@ pub struct Task {
 }
 
 /// The report of a task, and its rows unless they are in the report.
-pub type Done = (Output, Option<Arc<TaskOutput>>);
+pub type Done = (Output, Option<TaskOutput>);
+
+type Writes = BoxStream<'static, Result<Written>>;
+
+/// The panic's own message has gone to the log.
+pub fn panicked<T>(_: T) -> DataFusionError {
+    exec_datafusion_err!("a task panicked; the executor's log says where")
+}
 
 impl Task {
     pub async fn run(self) -> Result<Done> {
-        let inline_bytes = self.stage.inline_bytes;
-        let store = Arc::clone(&self.executor.store);
+        let (stage, executor) = (Arc::clone(&self.stage), Arc::clone(&self.executor));
         let (plan, context) = self.plan()?;
         let Some(write) = plan.downcast_ref::<ShuffleWriteExec>() else {
             return internal_err!("a stage ends in {}", plan.name());
         };
-        let buckets = write.buckets();
-        let sink = Arc::new(Sink {
-            output: Mutex::new(Some(store.begin(write.schema()))),
-            samples: Mutex::default(),
-        });
-        let plan: Plan = Arc::new(write.bind(Arc::clone(&sink) as Arc<dyn ShuffleSink>));
+        let (buckets, file) = (write.buckets(), executor.folder.file());
         let before = metrics::read(&plan);
-        collect_partitioned(Arc::clone(&plan), context).await?;
+        let mut partitions = Vec::new();
+        for partition in 0..write.properties().partitioning.partition_count() {
+            let writes = write.write(partition, Arc::clone(&context))?;
+            let output = executor.store.begin(buckets, Arc::clone(&file));
+            let storing = tokio::spawn(store(writes, output, stage.pause_bytes));
+            let storing = AbortOnDropHandle::new(storing);
+            partitions.push(async { storing.await.map_err(panicked)? });
+        }
+        let (partitions, samples): (_, Vec<_>) =
+            try_join_all(partitions).await?.into_iter().unzip();
 
-        let output = Arc::new(sink.output.lock().take().ok_or_else(already_committed)?);
+        let output = TaskOutput {
+            schema: write.schema(),
+            partitions,
+        };
         let mut report = Output {
-            rows: output.rows,
+            rows: output.partitions.iter().map(|it| it.rows).sum(),
             bucket_bytes: (0..buckets).map(|it| output.bucket_bytes(it)).collect(),
-            spilled_bytes: output.disk_bytes,
+            spilled_bytes: file.bytes(),
             inline_rows: None,
-            samples: std::mem::take(&mut sink.samples.lock()),
+            samples: samples.into_iter().flatten().collect(),
             metrics: metrics::since(&before, &plan),
         };
-        if inline_bytes.is_some_and(|limit| report.bucket_bytes.iter().sum::<u64>() <= limit) {
-            let rows: Vec<_> = output.read(0..buckets).try_collect().await?;
+        if stage
+            .inline_bytes
+            .is_some_and(|limit| report.bucket_bytes.iter().sum::<u64>() <= limit)
+        {
+            let rows: Vec<_> = output.read(0..buckets, None).try_collect().await?;
             report.inline_rows = Some(ipc::encode(&output.schema, &rows)?.into());
             return Ok((report, None));
         }
@@ -78,9 +100,7 @@ impl Task {
         };
         let plan = codec::decode(&self.stage.operators, &context)?;
         let mut plan = bind_leaves(plan, self.inputs, partitions, self.this_executor, executor)?;
-        if let Some(tables) = &self.tables {
-            plan = tables.share(plan)?;
-        }
+
         // A top-n tightens its scan's filter as it runs, which only works inside a task. A join's
         // filter would take the partitions for DataFusion's own; runtime filters do its work.
         let mut options = ConfigOptions::clone(state.config_options());
@@ -92,30 +112,50 @@ impl Task {
         {
             plan = FilterPushdown::new_post_optimization().optimize(plan, &options)?;
         }
+        plan = spill::within_memory(plan)?;
+        if let Some(tables) = &self.tables {
+            plan = tables.share(plan)?;
+        }
         Ok((plan, context))
     }
 }
 
-#[derive(Debug)]
-struct Sink {
-    output: Mutex<Option<TaskOutput>>,
-    samples: Mutex<Vec<Bytes>>,
+/// Stores one partition's rows, up to `pause_bytes`. Returns them and its sample.
+async fn store(
+    mut writes: Writes,
+    mut output: PartitionOutput,
+    pause_bytes: Option<u64>,
+) -> Result<(Arc<PartitionOutput>, Option<Bytes>)> {
+    let mut sample = None;
+    while let Some(written) = writes.try_next().await? {
+        match written {
+            Written::Sample(keys) => sample = Some(ipc::encode(&keys.schema(), &[keys])?.into()),
+            Written::Rows(bucket, batch) => {
+                output.write(bucket, batch)?;
+                if pause_bytes.is_some_and(|limit| output.bytes > limit) {
+                    output.continue_with(bucket, on_demand(writes, Handle::current()));
+                    break;
+                }
+            }
+        }
+    }
+    Ok((Arc::new(output), sample))
 }
 
-fn already_committed() -> datafusion::error::DataFusionError {
-    internal_datafusion_err!("the task's output is already committed")
-}
-
-impl ShuffleSink for Sink {
-    fn write(&self, bucket: usize, batch: RecordBatch) -> Result<()> {
-        let mut output = self.output.lock();
-        let output = output.as_mut().ok_or_else(already_committed)?;
-        output.write(bucket, batch)
-    }
-
-    fn sample(&self, keys: RecordBatch) -> Result<()> {
-        let encoded = ipc::encode(&keys.schema(), &[keys])?;
-        self.samples.lock().push(encoded.into());
-        Ok(())
-    }
+/// The rest of `writes`, computed on `compute` from the first poll on, a batch ahead of the reader.
+fn on_demand(mut writes: Writes, compute: Handle) -> Batches {
+    let start = async move {
+        let (sender, batches) = mpsc::channel(1);
+        let computing = AbortOnDropHandle::new(compute.spawn(async move {
+            while let Some(Written::Rows(_, batch)) = writes.try_next().await? {
+                // The reader's going aborts this too.
+                sender.send(batch).await.ok();
+            }
+            Ok(())
+        }));
+        let failure = stream::once(computing)
+            .filter_map(async |ended| ended.map_err(panicked).flatten().err().map(Err));
+        ReceiverStream::new(batches).map(Ok).chain(failure)
+    };
+    stream::once(start).flatten().boxed()
 }

@@ -21,6 +21,9 @@ const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 /// Whole batches fit a frame; the default of 16 KiB costs a system call for each.
 const MAX_FRAME_BYTES: u32 = 4 << 20;
 
+/// gRPC carries a status in a header, and clients refuse headers past 8 KiB.
+const MAX_STATUS_BYTES: usize = 2000;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("`{0}` is not an address; write it as grpc://HOST:PORT")]
@@ -73,6 +76,14 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 /// What went wrong in a call: the peer's message, or the transport's cause.
 pub fn status_cause(status: &tonic::Status) -> String {
     std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause)
+}
+
+/// As much of `message` as a status can carry.
+pub fn shortened(message: &str) -> String {
+    match &message[..message.floor_char_boundary(MAX_STATUS_BYTES)] {
+        start if start.len() < message.len() => format!("{start}..."),
+        whole => whole.to_owned(),
+    }
 }
 
 #[cfg(test)]

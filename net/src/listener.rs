@@ -1,12 +1,16 @@
 //! A bound socket, opened before its server starts so that a port in use fails at once.
 
 use std::path::Path;
+use std::time::Duration;
 
 use tokio::net::{TcpListener, UnixListener};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::{Router, TcpIncoming};
 
 use crate::Error;
+
+/// Probes of a quiet connection end it if the other machine has vanished.
+const KEEPALIVE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub struct Listener {
@@ -62,7 +66,9 @@ impl Listener {
     pub async fn serve(self, router: Router) -> Result<(), Error> {
         match self.socket {
             Socket::Tcp(socket) => {
-                let incoming = TcpIncoming::from(socket).with_nodelay(Some(true));
+                let incoming = TcpIncoming::from(socket)
+                    .with_nodelay(Some(true))
+                    .with_keepalive(Some(KEEPALIVE));
                 router.serve_with_incoming(incoming).await
             }
             Socket::Unix(socket) => {

@@ -8,6 +8,7 @@ use datafusion::arrow::compute::{max, min};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::hash_utils::RandomState;
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 use itertools::Itertools;
 
 use crate::keys::{integers, is_integer};
@@ -28,6 +29,7 @@ pub struct KeyFilter {
     /// One bit for each number of the extent, or else a Bloom filter that has a key's bits in one word.
     words: Vec<u64>,
     is_bitmap: bool,
+    memory: Option<MemoryReservation>,
 }
 
 impl KeyFilter {
@@ -43,6 +45,7 @@ impl KeyFilter {
             extent,
             words: vec![0; (count * BLOOM_BITS_PER_KEY / 64).next_power_of_two()],
             is_bitmap: false,
+            memory: None,
         };
         if !is_integer(data_type) {
             let mut filter = bloom(None);
@@ -64,6 +67,7 @@ impl KeyFilter {
                 extent,
                 words: vec![0; span as usize / 64 + 1],
                 is_bitmap: true,
+                memory: None,
             },
             false => bloom(extent),
         };
@@ -79,6 +83,14 @@ impl KeyFilter {
                 });
         }
         Ok(filter)
+    }
+
+    /// The filter, with its size in `memory` for as long as it lives.
+    pub fn counted_by(mut self, memory: MemoryReservation) -> Self {
+        self.memory
+            .insert(memory)
+            .resize(size_of_val(self.words.as_slice()));
+        self
     }
 
     fn place(&self, hash: u64) -> (usize, u64) {

@@ -1,7 +1,7 @@
 //! Volley's physical operators, each with its serialisation beside it.
 //!
-//! Nothing here touches the network: the shuffle operators reach stored rows through
-//! [`ShuffleSource`] and [`ShuffleSink`], which the executor implements.
+//! Nothing here touches the network: stored rows come through [`ShuffleSource`], which
+//! the executor implements.
 
 pub mod codec;
 pub mod expression;
@@ -19,22 +19,26 @@ mod shuffle_read;
 mod shuffle_write;
 mod sort;
 mod sort_keys;
+pub mod spill;
 mod stream;
 mod top_per_group;
+mod user_functions;
 pub mod window;
 
+use std::error::Error;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
 pub use route::{Routing, build_fingerprint};
-pub use shuffle_read::{ReadMode, ShuffleReadExec, ShuffleSource};
-pub use shuffle_write::{ShuffleSink, ShuffleWriteExec};
+pub use shuffle_read::{ReadMode, ShuffleReadExec, ShuffleSource, Skew};
+pub use shuffle_write::{ShuffleWriteExec, Written};
 pub use sort::MemorySortExec;
 pub use top_per_group::{Ties, TopPerGroupExec};
+pub use user_functions::UserFunctions;
 
 /// For every thread that handles plans: DataFusion recurses as deep as a query nests.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -64,4 +68,11 @@ fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<R
 pub fn share_of(range: std::ops::Range<u32>, index: usize, count: usize) -> std::ops::Range<u32> {
     let edge = |index: usize| range.start + (range.len() * index / count) as u32;
     edge(index)..edge(index + 1)
+}
+
+/// The `T` among the causes of `error`: operators wrap the errors of their inputs.
+pub fn cause<T: Error + 'static>(error: &DataFusionError) -> Option<&T> {
+    let outermost: &(dyn Error + 'static) = error;
+    let mut causes = std::iter::successors(Some(outermost), |&error| error.source());
+    causes.find_map(|cause| cause.downcast_ref())
 }

@@ -1,5 +1,6 @@
 //! Makes batches fit to keep and to send: full, bounded in bytes, and holding only their own data.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_select::dictionary::garbage_collect_any_dictionary;
@@ -7,50 +8,121 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, UInt32Array, make_array,
 };
 use datafusion::arrow::compute::{BatchCoalescer, take_record_batch};
-use datafusion::arrow::datatypes::{ByteViewType, DataType, SchemaRef};
+use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
 use crate::batch_of;
+use crate::route::Router;
 
 /// Well below the 16 MiB message limit of ADBC, which is sent these batches as they are.
 const MAX_BATCH_BYTES: usize = 3 << 20;
+/// Rows that may be held back over all buckets while batches fill, unless batches would be tiny.
+const BUFFERED_ROWS: usize = 256 * 1024;
+const MIN_BATCH_ROWS: usize = 256;
 
-/// Collects the rows of one bucket.
-pub(crate) struct Packer(BatchCoalescer);
+/// Routes rows to buckets, and collects each bucket's into batches.
+pub(crate) struct Scatter {
+    /// Without one, there is one bucket.
+    router: Option<Router>,
+    routed: Vec<Vec<u32>>,
+    filling: Vec<Option<BatchCoalescer>>,
+    batch_rows: usize,
+    memory: MemoryReservation,
+}
 
-impl Packer {
-    pub fn new(schema: SchemaRef, batch_rows: usize) -> Self {
-        Self(BatchCoalescer::new(schema, batch_rows))
-    }
-
-    /// Adds rows and returns the batches that they complete.
-    pub fn push(&mut self, batch: RecordBatch) -> Result<Vec<RecordBatch>> {
-        self.0.push_batch(batch)?;
-        self.completed()
-    }
-
-    /// As [`Self::push`], of only these rows.
-    pub fn push_rows(&mut self, batch: &RecordBatch, rows: &[u32]) -> Result<Vec<RecordBatch>> {
-        if rows.len() == batch.num_rows() {
-            return self.push(batch.clone());
+impl Scatter {
+    pub fn new(router: Option<Router>, buckets: usize, context: &TaskContext) -> Self {
+        let batch_rows = (BUFFERED_ROWS / buckets).max(MIN_BATCH_ROWS);
+        let memory = MemoryConsumer::new("Scatter").with_can_spill(true);
+        Self {
+            router,
+            routed: vec![Vec::new(); buckets],
+            filling: (0..buckets).map(|_| None).collect(),
+            batch_rows: batch_rows.min(context.session_config().batch_size()),
+            memory: memory.register(context.memory_pool()),
         }
-        let rows = UInt32Array::from(rows.to_vec());
-        self.0.push_batch_with_indices(batch.clone(), &rows)?;
-        self.completed()
     }
 
-    pub fn finish(mut self) -> Result<Vec<RecordBatch>> {
-        self.0.finish_buffered_batch()?;
-        self.completed()
-    }
-
-    fn completed(&mut self) -> Result<Vec<RecordBatch>> {
-        let mut packed = Vec::new();
-        while let Some(batch) = self.0.next_completed_batch() {
-            halve_until_bounded(compact(batch)?, &mut packed)?;
+    /// Adds rows, and returns the batches that they complete, each with its bucket.
+    pub fn push(&mut self, batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
+        let mut packed = self.make_room_for(batch)?;
+        if let Some(router) = &self.router {
+            router.route(batch, &mut self.routed)?;
+        }
+        for (bucket, rows) in self.routed.iter_mut().enumerate() {
+            let takes_all = self.router.is_none() || rows.len() == batch.num_rows();
+            if rows.is_empty() && !takes_all {
+                continue;
+            }
+            let empty = || BatchCoalescer::new(batch.schema(), self.batch_rows);
+            let filling = self.filling[bucket].get_or_insert_with(empty);
+            match takes_all {
+                true => filling.push_batch(batch.clone())?,
+                false => filling
+                    .push_batch_with_indices(batch.clone(), &UInt32Array::from(rows.clone()))?,
+            }
+            rows.clear();
+            take_completed(filling, bucket, &mut packed)?;
         }
         Ok(packed)
     }
+
+    /// Makes batches shorter, if all buckets together could not hold rows as wide as these.
+    fn make_room_for(&mut self, batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
+        let bytes_per_row = used_bytes(batch)? / batch.num_rows().max(1) * self.filling.len();
+        let has_room = |rows: usize| {
+            let bytes = rows * bytes_per_row;
+            bytes <= self.memory.size() || self.memory.try_resize(bytes).is_ok()
+        };
+        let mut halved = std::iter::successors(Some(self.batch_rows), |rows| Some(rows / 2));
+        let rows = halved.find(|&rows| has_room(rows)).unwrap_or(0).max(1);
+        match std::mem::replace(&mut self.batch_rows, rows) > rows {
+            true => self.finish(),
+            false => Ok(Vec::new()),
+        }
+    }
+
+    /// Returns all rows that are still held back.
+    pub fn finish(&mut self) -> Result<Vec<(usize, RecordBatch)>> {
+        let mut packed = Vec::new();
+        for (bucket, filling) in self.filling.iter_mut().enumerate() {
+            if let Some(mut filling) = filling.take() {
+                filling.finish_buffered_batch()?;
+                take_completed(&mut filling, bucket, &mut packed)?;
+            }
+        }
+        Ok(packed)
+    }
+}
+
+fn take_completed(
+    filling: &mut BatchCoalescer,
+    bucket: usize,
+    packed: &mut Vec<(usize, RecordBatch)>,
+) -> Result<()> {
+    let mut batches = Vec::new();
+    while let Some(batch) = filling.next_completed_batch() {
+        halve_until_bounded(compact(batch)?, &mut batches)?;
+    }
+    packed.extend(batches.into_iter().map(|batch| (bucket, batch)));
+    Ok(())
+}
+
+/// What a copy of the rows would take, without the rest of the buffers that they point into.
+pub(crate) fn used_bytes(batch: &RecordBatch) -> Result<usize> {
+    let views = |count: usize, text: usize| count * size_of::<u128>() + text;
+    let columns = batch.columns().iter().map(|column| {
+        Ok(
+            match (column.as_string_view_opt(), column.as_binary_view_opt()) {
+                (Some(text), _) => views(text.len(), text.total_buffer_bytes_used()),
+                (_, Some(bytes)) => views(bytes.len(), bytes.total_buffer_bytes_used()),
+                _ => column.to_data().get_slice_memory_size()?,
+            },
+        )
+    });
+    columns.sum()
 }
 
 fn halve_until_bounded(batch: RecordBatch, packed: &mut Vec<RecordBatch>) -> Result<()> {
@@ -60,11 +132,17 @@ fn halve_until_bounded(batch: RecordBatch, packed: &mut Vec<RecordBatch>) -> Res
         return Ok(());
     }
     for half in [0..rows / 2, rows / 2..rows] {
-        // A copy, because a slice would keep the whole batch's buffers.
-        let half = take_record_batch(&batch, &UInt32Array::from_iter_values(half))?;
-        halve_until_bounded(compact(half)?, packed)?;
+        halve_until_bounded(copied(&batch, half)?, packed)?;
     }
     Ok(())
+}
+
+/// Unlike a slice, it keeps none of the batch's buffers.
+pub(crate) fn copied(batch: &RecordBatch, rows: Range<u32>) -> Result<RecordBatch> {
+    compact(take_record_batch(
+        batch,
+        &UInt32Array::from_iter_values(rows),
+    )?)
 }
 
 /// Drops what a batch refers to and does not use. IPC writes every buffer of a string view and
@@ -120,9 +198,9 @@ mod tests {
     use super::*;
 
     fn pack(batch: &RecordBatch) -> Vec<RecordBatch> {
-        let mut packer = Packer::new(batch.schema(), 8192);
-        let mut packed = packer.push(batch.clone()).unwrap();
-        packed.extend(packer.finish().unwrap());
+        let mut scatter = Scatter::new(None, 1, &TaskContext::default());
+        let packed = [scatter.push(batch).unwrap(), scatter.finish().unwrap()].concat();
+        let packed = Vec::from_iter(packed.into_iter().map(|(_, batch)| batch));
         assert_eq!(&concat_batches(&batch.schema(), &packed).unwrap(), batch);
         packed
     }

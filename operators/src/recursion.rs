@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{internal_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::work_table::WorkTableExec;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
@@ -13,6 +14,7 @@ use prost::Message;
 
 use crate::Plan;
 use crate::codec::{decode_message, decode_schema};
+use crate::user_functions::not_in_this_build;
 
 #[derive(Debug)]
 pub(crate) struct RecursionCodec;
@@ -76,5 +78,14 @@ impl PhysicalExtensionCodec for RecursionCodec {
             )?)),
             _ => internal_err!("a recursion has two inputs, not {}", inputs.len()),
         }
+    }
+
+    /// DataFusion asks the codec for a function that the executor has not registered.
+    fn try_decode_udf(&self, name: &str, _: &[u8]) -> Result<Arc<ScalarUDF>> {
+        Err(not_in_this_build(name))
+    }
+
+    fn try_decode_udaf(&self, name: &str, _: &[u8]) -> Result<Arc<AggregateUDF>> {
+        Err(not_in_this_build(name))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::Schema;
 
+use datafusion::common::hash_utils::RandomState;
 use datafusion::error::Result;
 use datafusion::physical_expr::{LexOrdering, Partitioning, RangePartitioning};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
@@ -61,6 +62,13 @@ impl Routing {
 
 pub(crate) enum Router {
     Hash(Vec<Expr>, usize),
+    /// For rows that already share a bucket: each seed parts them anew.
+    Rehash {
+        keys: Vec<Expr>,
+        seed: u64,
+        /// Whether a row with a NULL key matches none, and so may go anywhere.
+        spreads_nulls: bool,
+    },
     Range {
         keys: SortKeys,
         bounds: Vec<Vec<u8>>,
@@ -78,6 +86,20 @@ impl Router {
                 for (row, hash) in (0..).zip(hashes) {
                     let bucket = (u128::from(hash) * *buckets as u128) >> 64;
                     rows[bucket as usize].push(row);
+                }
+            }
+            Self::Rehash {
+                keys,
+                seed,
+                spreads_nulls,
+            } => {
+                let keys = evaluate_expressions_to_arrays(keys, batch)?;
+                let hashes = crate::keys::hashes(&keys, &RandomState::with_seed(*seed))?;
+                let nulls = Vec::from_iter(keys.iter().filter_map(|key| key.logical_nulls()));
+                for (row, hash) in hashes.into_iter().enumerate() {
+                    let is_free = *spreads_nulls && nulls.iter().any(|it| it.is_null(row));
+                    let place = if is_free { row } else { (hash >> 32) as usize };
+                    rows[place % rows.len()].push(row as u32);
                 }
             }
             Self::Range {

@@ -1,6 +1,7 @@
 //! The leaf through which a stage reads an earlier stage's output.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -46,11 +47,42 @@ impl ReadMode {
     }
 }
 
+/// Parts a stage's buckets into a few hot ones and the rest, for two readers.
+#[derive(Clone, PartialEq, Message)]
+pub struct Skew {
+    /// Ascending.
+    #[prost(uint32, repeated, tag = 1)]
+    pub hot: Vec<u32>,
+    /// Whether this reader takes the hot buckets, whose batches its partitions then share out.
+    #[prost(bool, tag = 2)]
+    pub takes_hot: bool,
+}
+
+impl Skew {
+    /// What a partition reads in place of its `share` of the buckets.
+    pub fn ranges(&self, share: Range<u32>) -> Vec<Range<u32>> {
+        let hot = self.hot.iter().copied();
+        if self.takes_hot {
+            return hot.map(|bucket| bucket..bucket + 1).collect();
+        }
+        let hot = hot.filter(|bucket| share.contains(bucket));
+        let starts = std::iter::once(share.start).chain(hot.clone().map(|bucket| bucket + 1));
+        starts
+            .zip(hot.chain([share.end]))
+            .map(|(start, end)| start..end)
+            .collect()
+    }
+
+    pub fn takes(&self, bucket: usize) -> bool {
+        self.hot.contains(&(bucket as u32)) == self.takes_hot
+    }
+}
+
 /// One task's share of an earlier stage's output.
 pub trait ShuffleSource: fmt::Debug + Send + Sync {
     /// Fetches nothing until it is polled. A partition may be opened more than once.
     fn open(
-        &self,
+        self: Arc<Self>,
         partition: usize,
         columns: Option<&[usize]>,
         schema: SchemaRef,
@@ -64,6 +96,7 @@ pub struct ShuffleReadExec {
     properties: Arc<PlanProperties>,
     /// Those of the stored columns that are read; `None` for all.
     columns: Option<Vec<usize>>,
+    skew: Option<Skew>,
     /// Set on the executor.
     source: Option<Arc<dyn ShuffleSource>>,
     metrics: ExecutionPlanMetricsSet,
@@ -87,6 +120,7 @@ impl ShuffleReadExec {
             mode,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             columns: None,
+            skew: None,
             source: None,
             metrics: ExecutionPlanMetricsSet::new(),
         }
@@ -96,6 +130,7 @@ impl ShuffleReadExec {
         let partitioning = Partitioning::UnknownPartitioning(partitions);
         Self {
             columns: self.columns.clone(),
+            skew: self.skew.clone(),
             ..Self::new(self.stage, mode, self.schema(), partitioning)
         }
     }
@@ -105,12 +140,24 @@ impl ShuffleReadExec {
         self.reshaped(mode, if mode.divides() { partitions } else { 1 })
     }
 
+    pub fn with_skew(&self, skew: Skew, mode: ReadMode) -> Self {
+        Self {
+            skew: Some(skew),
+            ..self.with_mode(mode)
+        }
+    }
+
+    pub fn skew(&self) -> Option<&Skew> {
+        self.skew.as_ref()
+    }
+
     /// A reader of all rows, and only these of its columns.
     pub fn whole_columns(&self, outputs: &[usize]) -> Result<Self> {
         let stored = |&output: &usize| self.columns().map_or(output, |columns| columns[output]);
         let schema = Arc::new(self.schema().project(outputs)?);
         Ok(Self {
             columns: Some(outputs.iter().map(stored).collect()),
+            skew: self.skew.clone(),
             ..Self::new(
                 self.stage,
                 ReadMode::All,
@@ -149,7 +196,15 @@ impl DisplayAs for ShuffleReadExec {
             ReadMode::Buckets => "by bucket",
             ReadMode::Tasks => "by task",
         };
-        write!(f, "ShuffleReadExec: stage {}, {share}", self.stage)
+        write!(f, "ShuffleReadExec: stage {}, {share}", self.stage)?;
+        match &self.skew {
+            None => Ok(()),
+            Some(Skew {
+                hot,
+                takes_hot: true,
+            }) => write!(f, ", only hot buckets {hot:?}"),
+            Some(Skew { hot, .. }) => write!(f, ", without hot buckets {hot:?}"),
+        }
     }
 }
 
@@ -182,7 +237,7 @@ impl ExecutionPlan for ShuffleReadExec {
             return internal_err!("the read of stage {} belongs to no task", self.stage);
         };
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let batches = source
+        let batches = Arc::clone(source)
             .open(partition, self.columns(), self.schema())
             .inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
         let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
@@ -199,6 +254,7 @@ impl ExecutionPlan for ShuffleReadExec {
             mode,
             properties,
             columns,
+            skew,
             source: _,
             metrics: _,
         } = self;
@@ -208,6 +264,7 @@ impl ExecutionPlan for ShuffleReadExec {
             schema: self.schema().as_ref().try_into()?,
             partitions: properties.partitioning.partition_count() as u32,
             columns: columns.iter().flatten().map(|&it| it as u32).collect(),
+            skew: skew.clone(),
         };
         ctx.extension_node::<Self>(node.encode_to_vec(), Vec::new())
             .map(Some)
@@ -227,6 +284,8 @@ struct Node {
     /// Empty for all.
     #[prost(uint32, repeated, tag = 5)]
     columns: Vec<u32>,
+    #[prost(message, optional, tag = 6)]
+    skew: Option<Skew>,
 }
 
 impl ExtensionPlanFromProto for ShuffleReadExec {
@@ -240,6 +299,7 @@ impl ExtensionPlanFromProto for ShuffleReadExec {
                 schema,
                 partitions,
                 columns,
+                skew,
             },
             _,
         ) = extension(node)?;
@@ -249,6 +309,7 @@ impl ExtensionPlanFromProto for ShuffleReadExec {
         let columns = Vec::from_iter(columns.into_iter().map(|it| it as usize));
         Ok(Arc::new(Self {
             columns: (!columns.is_empty()).then_some(columns),
+            skew,
             ..Self::new(stage, mode, schema, partitioning)
         }))
     }

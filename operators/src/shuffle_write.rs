@@ -1,4 +1,4 @@
-//! The root of every stage: it routes rows to buckets and hands them to the shuffle store.
+//! The root of every stage: it routes rows to the buckets of the shuffle store.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,33 +19,29 @@ use datafusion::physical_plan::proto::{
     ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
 };
 
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
 use datafusion_proto::protobuf::{self, PhysicalPlanNode};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use prost::Message;
 
 use crate::codec::{decode_schema, extension, only_child};
-use crate::pack::Packer;
+use crate::pack::Scatter;
 use crate::route::Routing;
 use crate::sample::Sampler;
 use crate::{Plan, batch_of};
 
-/// Rows that one partition may hold back over all its buckets while it fills batches.
-const BUFFERED_ROWS: usize = 256 * 1024;
-const MIN_BATCH_ROWS: usize = 256;
-
-/// Where one task's output goes.
-pub trait ShuffleSink: fmt::Debug + Send + Sync {
-    fn write(&self, bucket: usize, batch: RecordBatch) -> Result<()>;
-    /// Takes one partition's sample, for [`crate::sample::ranges`].
-    fn sample(&self, keys: RecordBatch) -> Result<()>;
+pub enum Written {
+    /// A batch of this bucket.
+    Rows(usize, RecordBatch),
+    /// A partition's sample, for [`crate::sample::ranges`].
+    Sample(RecordBatch),
 }
 
-/// Yields no rows: each partition ends when its input has been written.
+/// It runs through [`Self::write`], because a batch alone would not say which bucket it is for.
 #[derive(Debug, Clone)]
 pub struct ShuffleWriteExec {
     input: Plan,
@@ -53,8 +49,7 @@ pub struct ShuffleWriteExec {
     /// Its schema is the one that readers were planned with. The input's may be stricter about
     /// nulls, once subqueries have become literals.
     properties: Arc<PlanProperties>,
-    /// Set on the executor.
-    sink: Option<Arc<dyn ShuffleSink>>,
+
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -70,15 +65,8 @@ impl ShuffleWriteExec {
             input,
             routing,
             properties: Arc::new(properties),
-            sink: None,
-            metrics: ExecutionPlanMetricsSet::new(),
-        }
-    }
 
-    pub fn bind(&self, sink: Arc<dyn ShuffleSink>) -> Self {
-        Self {
-            sink: Some(sink),
-            ..self.clone()
+            metrics: ExecutionPlanMetricsSet::new(),
         }
     }
 
@@ -87,63 +75,43 @@ impl ShuffleWriteExec {
         self.routing.buckets().unwrap_or(partitions)
     }
 
-    async fn write(self, partition: usize, context: Arc<TaskContext>) -> Result<()> {
-        let Some(sink) = &self.sink else {
-            return internal_err!("the shuffle write belongs to no task");
-        };
+    pub fn write(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<BoxStream<'static, Result<Written>>> {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let schema = self.schema();
         let router = self.routing.router(&schema)?;
-        let mut routed = vec![Vec::new(); self.buckets()];
+        let kept_in = router.is_none().then_some(partition);
+        let mut scatter = Scatter::new(router, self.routing.buckets().unwrap_or(1), &context);
         let mut sampler = match &self.routing {
             Routing::Sample(ordering) => Some(Sampler::new(ordering.clone())),
             _ => None,
         };
-        let batch_rows = (BUFFERED_ROWS / self.buckets())
-            .max(MIN_BATCH_ROWS)
-            .min(context.session_config().batch_size());
-        let mut packers: Vec<Option<Packer>> = (0..self.buckets()).map(|_| None).collect();
-        let store = |bucket: usize, packed: Vec<RecordBatch>| {
-            packed
-                .into_iter()
-                .try_for_each(|batch| sink.write(bucket, batch))
-        };
-
-        let mut input = self.input.execute(partition, context)?;
-        while let Some(batch) = input.try_next().await? {
+        let input = self.input.execute(partition, context)?;
+        let input = input.map_ok(Some).chain(stream::iter([Ok(None)]));
+        let written = input.map(move |batch| -> Result<_> {
             let _timer = metrics.elapsed_compute().timer();
-            metrics.record_output(batch.num_rows());
-            let (_, columns, rows) = batch.into_parts();
-            let batch = batch_of(&schema, columns, rows)?;
-            if let Some(sampler) = &mut sampler {
-                sampler.push(&batch)?;
-            }
-            let new_packer = || Packer::new(Arc::clone(&schema), batch_rows);
-            let Some(router) = &router else {
-                store(
-                    partition,
-                    packers[partition]
-                        .get_or_insert_with(new_packer)
-                        .push(batch)?,
-                )?;
-                continue;
+            let (packed, sample) = match batch? {
+                Some(batch) => {
+                    let (_, columns, rows) = batch.into_parts();
+                    metrics.record_output(rows);
+                    let batch = batch_of(&schema, columns, rows)?;
+                    sampler.iter_mut().try_for_each(|it| it.push(&batch))?;
+                    (scatter.push(&batch)?, None)
+                }
+                None => (
+                    scatter.finish()?,
+                    sampler.take().map(Sampler::finish).transpose()?,
+                ),
             };
-            router.route(&batch, &mut routed)?;
-            for (bucket, rows) in routed.iter_mut().enumerate().filter(|it| !it.1.is_empty()) {
-                let packer = packers[bucket].get_or_insert_with(new_packer);
-                store(bucket, packer.push_rows(&batch, rows)?)?;
-                rows.clear();
-            }
-        }
-        for (bucket, packer) in packers.into_iter().enumerate() {
-            if let Some(packer) = packer {
-                store(bucket, packer.finish()?)?;
-            }
-        }
-        match sampler.map(Sampler::finish).transpose()?.flatten() {
-            Some(keys) => sink.sample(keys),
-            None => Ok(()),
-        }
+            let rows = packed
+                .into_iter()
+                .map(move |(bucket, batch)| Written::Rows(kept_in.unwrap_or(bucket), batch));
+            Ok(stream::iter(rows.chain(sample.flatten().map(Written::Sample))).map(Ok))
+        });
+        Ok(written.try_flatten().boxed())
     }
 }
 
@@ -193,23 +161,15 @@ impl ExecutionPlan for ShuffleWriteExec {
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         let input = only_child(children)?;
-        Ok(Arc::new(Self {
-            sink: self.sink.clone(),
-            ..Self::new(input, self.schema(), self.routing.clone())
-        }))
+        Ok(Arc::new(Self::new(
+            input,
+            self.schema(),
+            self.routing.clone(),
+        )))
     }
 
-    fn execute(
-        &self,
-        partition: usize,
-        context: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        let only_errors = stream::once(self.clone().write(partition, context))
-            .filter_map(async |written| written.err().map(Err));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            only_errors,
-        )))
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        internal_err!("a shuffle write is the root of a task")
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -221,7 +181,7 @@ impl ExecutionPlan for ShuffleWriteExec {
             input,
             routing,
             properties: _,
-            sink: _,
+
             metrics: _,
         } = self;
         let (partitioning, sample) = match routing {

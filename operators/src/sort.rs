@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::array::UInt32Array;
 use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -13,25 +13,24 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::coop::make_cooperative;
+
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::proto::{
     ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
 };
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_proto::protobuf::PhysicalPlanNode;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use parking_lot::Mutex;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use prost::Message;
 
 use crate::codec::{SentOrdering, extension, only_child};
 use crate::sort_keys::{SortKeys, sorted_rows};
+use crate::spill::hold;
+use crate::stream::{Batches, given_rows};
 use crate::{Expr, Plan};
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Keeps a column of text, and the keys, within 32-bit offsets.
 const MAX_BYTES: usize = 256 << 20;
@@ -56,23 +55,23 @@ impl MemorySortExec {
 
     async fn sort(self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
+        let memory = MemoryConsumer::new(self.name())
+            .with_can_spill(true)
+            .register(context.memory_pool());
         let mut input = self
             .stock
             .input()
             .execute(partition, Arc::clone(&context))?;
         let (schema, order) = (input.schema(), self.stock.expr());
-        let (mut batches, mut counter, mut bytes) =
-            (Vec::new(), RecordBatchMemoryCounter::new(), 0);
-        while let Some(batch) = input.try_next().await? {
-            metrics.record_output(batch.num_rows());
-            bytes += counter.count_batch(&batch);
-            batches.push(batch);
-            if bytes > MAX_BYTES || memory.try_resize(bytes * COPIES).is_err() {
-                let all = stream::iter(batches).map(Ok).chain(input);
-                let all = all.boxed();
-                return spilling_sort(schema, all, order, context);
-            }
+        let mut counter = RecordBatchMemoryCounter::new();
+        let cost = |batch: &_| {
+            let bytes = counter.count_batch(batch);
+            (counter.memory_usage() <= MAX_BYTES).then_some(bytes * COPIES)
+        };
+        let (mut batches, is_all) = hold(&mut input, &memory, cost).await?;
+        if !is_all {
+            let all = stream::iter(batches).map(Ok).chain(input);
+            return spilling_sort(schema, all.boxed(), order, context);
         }
 
         let timer = metrics.elapsed_compute().timer();
@@ -93,35 +92,17 @@ impl MemorySortExec {
     }
 }
 
-fn spilling_sort(
+/// DataFusion's sort of `batches`, which goes on disk where it must.
+pub(crate) fn spilling_sort(
     schema: SchemaRef,
     batches: Batches,
     order: &LexOrdering,
     context: Arc<TaskContext>,
 ) -> Result<Batches> {
-    let once = Arc::new(ReadOnce(Arc::clone(&schema), Mutex::new(batches)));
-    let input = StreamingTableExec::try_new(schema, vec![once], None, [], false, None)?;
-    let sort = SortExec::new(order.clone(), Arc::new(input));
-    Ok(sort.execute(0, context)?.boxed())
-}
-
-struct ReadOnce(SchemaRef, Mutex<Batches>);
-
-impl fmt::Debug for ReadOnce {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("ReadOnce")
-    }
-}
-
-impl PartitionStream for ReadOnce {
-    fn schema(&self) -> &SchemaRef {
-        &self.0
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = std::mem::replace(&mut *self.1.lock(), stream::empty().boxed());
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.0), batches))
-    }
+    let input = given_rows(schema, batches);
+    Ok(SortExec::new(order.clone(), input)
+        .execute(0, context)?
+        .boxed())
 }
 
 impl DisplayAs for MemorySortExec {
@@ -160,7 +141,9 @@ impl ExecutionPlan for MemorySortExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
         let batches = self.clone().sort(partition, context).try_flatten_stream();
+        let batches = batches.inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
         let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
         Ok(make_cooperative(Box::pin(batches)))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -106,6 +106,7 @@ pub struct Draft {
     wide: bool,
     tasks: Vec<Vec<Input>>,
     inline_bytes: Option<u64>,
+    shapes_plan: bool,
 }
 
 impl Draft {
@@ -129,8 +130,10 @@ impl Draft {
                 options,
                 wide: self.wide,
                 inline_bytes: self.inline_bytes,
+                pause_bytes: None,
             },
             tasks: self.tasks,
+            shapes_plan: self.shapes_plan,
             repeatable: is_repeatable(&without_files.data)?,
         })
     }
@@ -189,7 +192,6 @@ pub struct Cutter<'a> {
     runner: &'a dyn Runner,
     /// Whether stages run; if not, estimates stand in for their sizes.
     execute: bool,
-    last_id: AtomicU32,
 }
 
 impl<'a> Cutter<'a> {
@@ -211,7 +213,6 @@ impl<'a> Cutter<'a> {
             materialised: Mutex::default(),
             runner,
             execute,
-            last_id: AtomicU32::new(0),
         }
     }
 
@@ -270,23 +271,32 @@ impl<'a> Cutter<'a> {
             } else if let Some(reader) = operator.downcast_ref::<ShuffleReadExec>() {
                 let input = stored.get(&reader.stage());
                 let input = input.ok_or_else(|| internal_datafusion_err!("unknown stage"))?;
-                leaves.push(Leaf::Read(input, reader.mode()));
+                leaves.push(Leaf::Read(input, reader.mode(), reader.skew()));
             }
         }
         let count = match (&fragment.spread, exchange, leaves.as_slice()) {
             (Spread::One, ..) => 1,
-            (_, Exchange::Runs, [Leaf::Read(ranges, _)]) => ranges.bucket_bytes.len(),
-            _ => tasks::task_count(&leaves, &self.settings, self.capacity()),
+            (_, Exchange::Runs, [Leaf::Read(ranges, ..)]) => ranges.bucket_bytes.len(),
+            _ => {
+                let is_result = matches!(exchange, Exchange::Result);
+                let result_bytes = if is_result {
+                    self.estimator.bytes(&fragment.plan)
+                } else {
+                    0
+                };
+                tasks::task_count(&leaves, result_bytes, &self.settings, self.capacity())
+            }
         };
         // A run does not divide among cores, so an executor takes one for each.
         let by_runs = matches!(exchange, Exchange::Runs)
             || leaves.iter().any(|leaf| matches!(leaf, Leaf::Contexts(_)));
         let wide = fragment.spread != Spread::One && !by_runs;
         Ok(Draft {
-            id: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
+            id: self.query.last_stage.fetch_add(1, Ordering::Relaxed) + 1,
             tasks: tasks::divide(&leaves, count)?,
             plan,
             wide,
+            shapes_plan: matches!(exchange, Exchange::Scalar | Exchange::Runs),
             inline_bytes: match exchange {
                 Exchange::Scalar => Some(u64::MAX),
                 Exchange::Result => Some(INLINE_RESULT_BYTES),

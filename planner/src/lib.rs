@@ -33,4 +33,5 @@ pub use explain::explain;
 pub use output::client_schema;
 pub use parse::parse;
 pub use query::{Query, base_state, plan_about_cluster};
+pub use settings::Settings;
 pub use stage::{Capacity, Finished, Input, Runner, Stage};

@@ -1,6 +1,7 @@
 //! From a logical plan to a physical one that has no exchanges yet.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use datafusion::arrow::datatypes::SchemaRef;
 
@@ -29,6 +30,9 @@ use crate::stock_rules::{self, Hidden};
 use crate::top_per_group::with_early_drops;
 use crate::{Runner, Stage, logical};
 
+/// How far one core may run ahead of the client within a task. Tasks are sized for half as much.
+const UNREAD_BYTES: u64 = 32 << 20;
+
 /// The state that every session's is derived from.
 pub fn base_state() -> Result<SessionState> {
     let mut config = SessionConfig::new()
@@ -52,6 +56,8 @@ pub struct Query {
     pub(crate) plan: Plan,
     pub(crate) state: SessionState,
     pub(crate) options: Options,
+    /// A query that starts over goes on counting, so that no late report is taken for a new stage's.
+    pub(crate) last_stage: AtomicU32,
 }
 
 impl Query {
@@ -88,6 +94,7 @@ impl Query {
             plan: for_client(plan)?,
             state,
             options,
+            last_stage: AtomicU32::new(0),
         })
     }
 
@@ -100,7 +107,9 @@ impl Query {
     pub async fn run_to_result(&self, runner: &dyn Runner) -> Result<Stage> {
         let cutter = Cutter::new(self, runner, true);
         let fragment = cutter.place_query().await?;
-        cutter.cut(&fragment, &Exchange::Result)?.encode(self)
+        let mut last = cutter.cut(&fragment, &Exchange::Result)?.encode(self)?;
+        last.plan.pause_bytes = Some(UNREAD_BYTES);
+        Ok(last)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `volley.*` session settings.
 
 use std::any::Any;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use datafusion::common::{config_datafusion_err, config_err};
@@ -16,6 +17,7 @@ pub struct Settings {
     pub broadcast_bytes: Option<u64>,
     pub small_query_bytes: u64,
     pub task_bytes: u64,
+    pub statement_timeout: Option<Duration>,
     disabled_rewrites: Vec<Rewrite>,
 }
 
@@ -72,6 +74,7 @@ impl Default for Settings {
             broadcast_bytes: None,
             small_query_bytes: 4 << 20,
             task_bytes: 512 << 20,
+            statement_timeout: None,
             disabled_rewrites: Vec::new(),
         }
     }
@@ -108,6 +111,14 @@ impl ExtensionOptions for Settings {
             "broadcast_bytes" => self.broadcast_bytes = Some(size()?),
             "small_query_bytes" => self.small_query_bytes = size()?,
             "task_bytes" => self.task_bytes = size()?.max(1),
+            "statement_timeout" => match humantime::parse_duration(value) {
+                Ok(timeout) => self.statement_timeout = Some(timeout).filter(|it| !it.is_zero()),
+                Err(_) => {
+                    return config_err!(
+                        "volley.{name} takes a time such as '30s' or '5min', not '{value}'"
+                    );
+                }
+            },
             "disabled_rewrites" => {
                 let names = value.split(',').map(str::trim).filter(|it| !it.is_empty());
                 self.disabled_rewrites = names.map(rewrite).collect::<Result<_>>()?;
@@ -156,6 +167,12 @@ impl ExtensionOptions for Settings {
                 "task_bytes",
                 Some(self.task_bytes.to_string()),
                 "Bytes of files that one task reads for each core",
+            ),
+            entry(
+                "statement_timeout",
+                self.statement_timeout
+                    .map(|it| humantime::format_duration(it).to_string()),
+                "A query that takes longer is cancelled; unset or 0, none is",
             ),
             entry(
                 "scan_cache",

@@ -18,6 +18,8 @@ pub struct Stage {
     pub tasks: Vec<Vec<Input>>,
     /// Whether another attempt of a task puts equivalent rows in each bucket.
     pub repeatable: bool,
+    /// Whether later plans hold facts about its exact rows, such as a subquery's value.
+    pub shapes_plan: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -29,7 +31,6 @@ pub enum Input {
         tasks: Range<u32>,
         /// `None` for all of them.
         buckets: Option<Range<u32>>,
-        ordered: bool,
     },
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::error::Result;
 use volley_operators::parquet::{Piece, encode_pieces};
-use volley_operators::{ReadMode, scan, share_of};
+use volley_operators::{ReadMode, Skew, scan, share_of};
 
 use crate::cut::Stored;
 use crate::settings::Settings;
@@ -23,13 +23,19 @@ pub enum Leaf<'a> {
     Scan(&'a FileScanConfig),
     /// With whether each piece is a bucket.
     Parquet(Vec<Piece>, bool),
-    Read(&'a Stored, ReadMode),
+    Read(&'a Stored, ReadMode, Option<&'a Skew>),
     /// One for each task of the stage that is read below it.
     Contexts(&'a [Bytes]),
 }
 
 /// Whole waves of one task per executor, unless the leaves do not divide that finely.
-pub fn task_count(leaves: &[Leaf], settings: &Settings, capacity: Capacity) -> usize {
+/// `result_bytes` are those that will wait for a client.
+pub fn task_count(
+    leaves: &[Leaf],
+    result_bytes: u64,
+    settings: &Settings,
+    capacity: Capacity,
+) -> usize {
     let (mut load, mut most, mut least) = (0u64, 1, 1);
     for leaf in leaves {
         match leaf {
@@ -45,17 +51,18 @@ pub fn task_count(leaves: &[Leaf], settings: &Settings, capacity: Capacity) -> u
                     least = least.max(pieces.len() * capacity.executors / capacity.cores);
                 }
             }
-            Leaf::Read(stored, ReadMode::Buckets) => {
+            Leaf::Read(stored, ReadMode::Buckets, _) => {
                 load = load.saturating_add(stored.bytes.saturating_mul(SHUFFLE_WEIGHT));
                 let worthwhile = stored.bytes.div_ceil(MIN_TASK_BYTES) as usize;
                 let wanted = settings.shuffle_partitions.unwrap_or(worthwhile);
                 most = most.max(wanted.min(stored.bucket_bytes.len()));
             }
             // One reader for each writer can run where that writer's rows already are.
-            Leaf::Read(stored, ReadMode::Tasks) => least = least.max(stored.tasks as usize),
-            Leaf::Read(_, ReadMode::All | ReadMode::InOrder) | Leaf::Contexts(_) => {}
+            Leaf::Read(stored, ReadMode::Tasks, _) => least = least.max(stored.tasks as usize),
+            Leaf::Read(_, ReadMode::All | ReadMode::InOrder, _) | Leaf::Contexts(_) => {}
         }
     }
+    let load = load.max(result_bytes.saturating_mul(SHUFFLE_WEIGHT));
     let wave = settings.task_bytes.saturating_mul(capacity.cores as u64);
     let waves = load.div_ceil(wave).max(1) as usize;
     waves
@@ -94,7 +101,7 @@ pub fn divide(leaves: &[Leaf], count: usize) -> Result<Vec<Vec<Input>>> {
                     Input::Share(run.map_or_else(Bytes::new, |run| contexts[run as usize].clone()))
                 })
                 .collect(),
-            Leaf::Read(stored, mode) => (0..count)
+            Leaf::Read(stored, mode, _) => (0..count)
                 .map(|task| Input::Shuffle {
                     stage: stored.stage,
                     tasks: match mode {
@@ -103,7 +110,6 @@ pub fn divide(leaves: &[Leaf], count: usize) -> Result<Vec<Vec<Input>>> {
                     },
                     buckets: (*mode == ReadMode::Buckets)
                         .then(|| bucket_ranges[&stored.bucket_bytes.len()][task].clone()),
-                    ordered: *mode == ReadMode::InOrder,
                 })
                 .collect(),
         };
@@ -119,8 +125,14 @@ pub fn divide(leaves: &[Leaf], count: usize) -> Result<Vec<Vec<Input>>> {
 fn bucket_ranges(leaves: &[Leaf], count: usize) -> BTreeMap<usize, Vec<Range<u32>>> {
     let mut weights: BTreeMap<usize, Vec<u64>> = BTreeMap::new();
     for leaf in leaves {
-        let bucket_bytes = match leaf {
-            Leaf::Read(stored, ReadMode::Buckets) => stored.bucket_bytes.clone(),
+        let bucket_bytes: Vec<u64> = match leaf {
+            Leaf::Read(stored, ReadMode::Buckets, skew) => {
+                let sizes = stored.bucket_bytes.iter().enumerate();
+                let is_read = |bucket| skew.is_none_or(|skew| skew.takes(bucket));
+                sizes
+                    .map(|(bucket, &bytes)| if is_read(bucket) { bytes } else { 0 })
+                    .collect()
+            }
             Leaf::Parquet(pieces, true) => pieces.iter().map(Piece::weight).collect(),
             _ => continue,
         };

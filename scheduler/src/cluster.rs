@@ -5,9 +5,13 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use async_trait::async_trait;
+use datafusion::common::plan_err;
 use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use volley_net::Peers;
 use volley_net::health::{Gauge, Health};
 use volley_planner::{Capacity, Finished, Runner, Stage};
 use volley_proto::scheduler_message::Kind as Message;
@@ -20,14 +24,19 @@ use crate::machine::{Command, Ending, Event, Failure, Machine, Rows};
 const ASSUMED_MEMORY_BYTES: u64 = 4 << 30;
 
 #[derive(Debug)]
-pub struct Cluster(Mutex<State>);
+pub struct Cluster {
+    state: Mutex<State>,
+    pub peers: Arc<Peers>,
+}
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
+    peers: Arc<Peers>,
     machine: Machine,
     history: History,
     streams: HashMap<ExecutorId, mpsc::UnboundedSender<SchedulerMessage>>,
     waiting: HashMap<QueryId, Waiting>,
+    kill_switches: HashMap<QueryId, CancellationToken>,
     last_executor: ExecutorId,
     last_query: QueryId,
 }
@@ -56,9 +65,10 @@ impl State {
                         stream.send(SchedulerMessage { kind }).ok();
                     }
                 }
-                Command::Disconnect(executor, cause) => {
+                Command::Disconnect(executor, url, cause) => {
                     tracing::info!("executor {executor} left: {cause}");
                     self.streams.remove(&executor);
+                    self.peers.forget(&url);
                 }
                 Command::Finished(query, stage, outputs) => {
                     let waiting = self.waiting.get_mut(&query);
@@ -90,21 +100,32 @@ impl State {
 impl Cluster {
     pub fn new() -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self(Mutex::new(State {
+        let peers = Arc::new(Peers::new(Handle::current()));
+        let state = State {
+            peers: Arc::clone(&peers),
+            machine: Machine::default(),
+            history: History::default(),
+            streams: HashMap::new(),
+            waiting: HashMap::new(),
+            kill_switches: HashMap::new(),
+            last_executor: 0,
             // So that ids in logs do not repeat after a restart.
             last_query: now.as_micros() as QueryId,
-            ..State::default()
-        }))
+        };
+        Self {
+            state: Mutex::new(state),
+            peers,
+        }
     }
 
     pub fn step(&self, event: Event) {
-        self.0.lock().step(event);
+        self.state.lock().step(event);
     }
 
     /// Admits an executor. Its messages end when the machine gives it up.
     pub fn join(&self, hello: Hello) -> (ExecutorId, mpsc::UnboundedReceiver<SchedulerMessage>) {
         let (stream, messages) = mpsc::unbounded_channel();
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.last_executor += 1;
         let id = state.last_executor;
         tracing::info!("executor {id} joined from {}", hello.url);
@@ -114,28 +135,38 @@ impl Cluster {
     }
 
     pub fn begin(self: &Arc<Self>, sql: &str) -> Job {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.last_query += 1;
         let id = state.last_query;
         state.history.start_query(id, sql);
         Job {
             id,
             cluster: Arc::clone(self),
+            kill_switch: state.kill_switches.entry(id).or_default().clone(),
             ending: Ending::Cancelled,
         }
     }
 
+    pub fn kill(&self, query: QueryId) -> Result<()> {
+        match self.state.lock().kill_switches.get(&query) {
+            Some(switch) => switch.cancel(),
+            None => return plan_err!("no query {query} is running or queued; see system.queries"),
+        }
+        Ok(())
+    }
+
     pub fn inspect<T>(&self, read: impl FnOnce(&Machine, &History) -> T) -> T {
-        let state = self.0.lock();
+        let state = self.state.lock();
         read(&state.machine, &state.history)
     }
 
     pub fn capacity(&self) -> Capacity {
         self.inspect(|machine, _| {
-            let executors = || machine.executors().values().map(|executor| &executor.hello);
+            let staying = machine.executors().values().filter(|it| !it.leaving);
+            let executors = || staying.clone().map(|executor| &executor.hello);
             let least_memory = executors().map(|hello| hello.memory_bytes).min();
             Capacity {
-                executors: executors().len(),
+                executors: executors().count(),
                 cores: executors().map(|hello| hello.cores as usize).sum(),
                 memory_bytes: least_memory.unwrap_or(ASSUMED_MEMORY_BYTES),
             }
@@ -162,7 +193,12 @@ impl Health for Cluster {
                 Gauge {
                     name: "volley_running_queries",
                     help: "Running queries",
-                    value: history.queries.running() as u64,
+                    value: history.queries.live(false) as u64,
+                },
+                Gauge {
+                    name: "volley_queued_queries",
+                    help: "Queries that wait to be admitted",
+                    value: history.queries.live(true) as u64,
                 },
                 Gauge {
                     name: "volley_running_tasks",
@@ -178,11 +214,27 @@ impl Health for Cluster {
 pub struct Job {
     pub id: QueryId,
     cluster: Arc<Cluster>,
+    kill_switch: CancellationToken,
     /// What the history will say of it.
     pub ending: Ending,
 }
 
 impl Job {
+    pub fn admit(&self) {
+        self.cluster.state.lock().history.set_queued(self.id, false);
+    }
+
+    pub async fn killed(&self) {
+        self.kill_switch.cancelled().await;
+    }
+
+    /// Stops and frees all its stages so far.
+    pub fn close(&self) {
+        let mut state = self.cluster.state.lock();
+        state.waiting.remove(&self.id);
+        state.step(Event::Close(self.id));
+    }
+
     /// Starts the last stage, whose rows are then asked for task by task.
     pub fn stream(&self, stage: Stage) {
         self.cluster.step(Event::Stream(self.id, stage));
@@ -197,7 +249,7 @@ impl Job {
     async fn ask<T>(&self, event: Event, wait: impl FnOnce(&mut Waiting, Answer<T>)) -> Result<T> {
         let (answer, answered) = oneshot::channel();
         {
-            let mut state = self.cluster.0.lock();
+            let mut state = self.cluster.state.lock();
             wait(state.waiting.entry(self.id).or_default(), answer);
             state.step(event);
         }
@@ -232,9 +284,9 @@ impl Runner for Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let mut state = self.cluster.0.lock();
-        state.waiting.remove(&self.id);
-        state.step(Event::Close(self.id));
+        self.close();
+        let mut state = self.cluster.state.lock();
+        state.kill_switches.remove(&self.id);
         state.history.queries.end(self.id, self.ending.clone());
     }
 }

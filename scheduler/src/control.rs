@@ -75,6 +75,7 @@ impl Member {
                 Ok(Some(Kind::Report(report))) => {
                     self.cluster.step(Event::Reported(self.id, report));
                 }
+                Ok(Some(Kind::Leaving(_))) => self.cluster.step(Event::Leaving(self.id)),
                 Ok(Some(Kind::Hello(_)) | None) => {}
                 Err(status) => return self.cause = status_cause(&status),
             }

@@ -22,6 +22,13 @@ impl History {
     pub fn start_query(&mut self, id: QueryId, sql: &str) {
         let sql = &sql[..sql.floor_char_boundary(KEPT_SQL_BYTES)];
         self.queries.start(id, sql.to_owned());
+        self.set_queued(id, true);
+    }
+
+    pub fn set_queued(&mut self, id: QueryId, queued: bool) {
+        if let Some(record) = self.queries.records.get_mut(&id) {
+            record.queued = queued;
+        }
     }
 }
 
@@ -36,6 +43,8 @@ pub struct Log<Id, Detail, const KEPT: usize> {
 pub struct Record<Detail> {
     pub detail: Detail,
     pub started_at: SystemTime,
+    /// Whether it still waits to be admitted.
+    pub queued: bool,
     started: Instant,
     ended: Option<(Duration, Ending)>,
 }
@@ -56,6 +65,7 @@ impl<Id: Ord + Copy, Detail, const KEPT: usize> Log<Id, Detail, KEPT> {
         let record = Record {
             detail,
             started_at: SystemTime::now(),
+            queued: false,
             started: Instant::now(),
             ended: None,
         };
@@ -78,8 +88,12 @@ impl<Id: Ord + Copy, Detail, const KEPT: usize> Log<Id, Detail, KEPT> {
         &self.records
     }
 
-    pub fn running(&self) -> usize {
-        self.records.len() - self.ended.len()
+    /// How many have not ended, of those that are or are not queued.
+    pub fn live(&self, queued: bool) -> usize {
+        let records = self.records.values();
+        records
+            .filter(|it| it.ended.is_none() && it.queued == queued)
+            .count()
     }
 }
 
@@ -93,6 +107,6 @@ mod tests {
         (0..5).for_each(|id| log.start(id, ()));
         (1..5).for_each(|id| log.end(id, Ending::Cancelled));
         assert_eq!(Vec::from_iter(log.records().keys().copied()), [0, 3, 4]);
-        assert_eq!(log.running(), 1);
+        assert_eq!(log.live(false), 1);
     }
 }

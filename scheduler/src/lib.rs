@@ -7,9 +7,11 @@
 //!    └───────────────────────────────── results ◀──────────────────────────────┘
 //! ```
 
+mod admission;
 mod catalog;
 mod cluster;
 mod control;
+mod execution;
 mod flight;
 mod history;
 mod machine;
@@ -25,19 +27,21 @@ use std::time::Duration;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use tokio::net::TcpListener;
-use tokio::runtime::Handle;
-use volley_net::health::{self, Health};
-use volley_net::{Listener, Peers};
-pub use volley_operators::STACK_BYTES;
-use volley_operators::build_fingerprint;
 
+use volley_net::Listener;
+use volley_net::health::{self, Health};
+pub use volley_operators::STACK_BYTES;
+use volley_operators::{UserFunctions, build_fingerprint};
+
+use crate::admission::Admission;
+pub use crate::admission::Limits;
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::flight::Tickets;
 use crate::machine::{Event, TICK};
 use crate::sessions::Sessions;
 
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(30);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -55,20 +59,24 @@ pub struct Scheduler {
     cluster: Arc<Cluster>,
     sessions: Sessions,
     tickets: Tickets,
-    peers: Peers,
+    admission: Admission,
 }
 
 impl Scheduler {
     /// Opens the catalog in the folder `state`, or one in memory. Call it on the runtime that will
     /// serve, whose threads need [`STACK_BYTES`].
-    pub fn open(state: Option<&Path>) -> Result<Self, Error> {
+    pub fn open(
+        state: Option<&Path>,
+        limits: Limits,
+        functions: &UserFunctions,
+    ) -> Result<Self, Error> {
         Ok(Self {
-            base: volley_planner::base_state()?,
+            base: functions.added_to(volley_planner::base_state()?)?,
             catalog: Catalog::open(state)?,
             cluster: Arc::new(Cluster::new()),
             sessions: Sessions::default(),
-            tickets: Tickets::default(),
-            peers: Peers::new(Handle::current()),
+            tickets: Tickets::new(limits.idle_reader),
+            admission: Admission::new(limits),
         })
     }
 

@@ -1,6 +1,7 @@
 //! A query's rows on their way to the client: task by task, as Flight frames that are not decoded.
 
 use std::hash::BuildHasher;
+use std::time::Duration;
 
 use arrow_flight::FlightData;
 use arrow_flight::encode::FlightDataEncoderBuilder;
@@ -11,6 +12,8 @@ use datafusion::error::{DataFusionError, Result};
 use futures::{StreamExt, stream};
 use prost::Message;
 use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::SendTimeoutError;
+use tonic::Code;
 use volley_net::{Peers, status_cause};
 use volley_operators::ipc;
 use volley_planner::Stage;
@@ -18,26 +21,29 @@ use volley_proto::fetch::Part;
 use volley_proto::{BucketRange, Fetch, Location};
 
 use crate::cluster::Job;
+use crate::execution::Stopped;
 use crate::machine::{Ending, Event, Failure, Rows};
 
 /// The client's end of a result. It holds few frames, so a slow reader slows the query.
 pub struct Outlet {
     frames: mpsc::Sender<FlightData>,
+    patience: Duration,
     rows: u64,
     bytes: u64,
 }
 
 impl Outlet {
-    pub fn new(frames: mpsc::Sender<FlightData>) -> Self {
+    pub fn new(frames: mpsc::Sender<FlightData>, patience: Duration) -> Self {
         Self {
             frames,
+            patience,
             rows: 0,
             bytes: 0,
         }
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.frames.is_closed()
+    pub fn has_rows(&self) -> bool {
+        self.rows > 0
     }
 
     pub fn finished(&self) -> Ending {
@@ -62,13 +68,23 @@ impl Outlet {
         };
         self.rows += batch.length() as u64;
         self.bytes += frame.data_body.len() as u64;
-        let gone = |_| Failure::Cluster("the client has gone".to_owned());
-        Ok(self.frames.send(frame).await.map_err(gone)?)
+        let sent = self.frames.send_timeout(frame, self.patience).await;
+        Ok(sent.map_err(|error| match error {
+            SendTimeoutError::Timeout(_) => Stopped::Abandoned(self.patience),
+            SendTimeoutError::Closed(_) => Stopped::Dropped,
+        })?)
     }
 }
 
-/// Runs the last stage and sends its rows, in the order of its tasks.
-pub async fn relay(job: &Job, stage: Stage, peers: &Peers, outlet: &mut Outlet) -> Result<()> {
+/// Runs the last stage and sends its rows, in the order of its tasks. Calls `before_rows` whenever
+/// the pace is about to be the client's.
+pub async fn relay(
+    job: &Job,
+    stage: Stage,
+    peers: &Peers,
+    outlet: &mut Outlet,
+    mut before_rows: impl FnMut(),
+) -> Result<()> {
     let tasks = stage.tasks.len() as u32;
     job.stream(stage);
     for task in 0..tasks {
@@ -76,12 +92,21 @@ pub async fn relay(job: &Job, stage: Stage, peers: &Peers, outlet: &mut Outlet) 
         let mut request = Event::Read(job.id, task);
         loop {
             request = match job.rows(request).await? {
-                Rows::Inline(_) if sent.frames > 0 => return Err(came_out_differently()),
-                Rows::Inline(rows) => break outlet.send_batches(ipc::decode(&rows)?).await?,
-                Rows::Stored(at) => match fetch(&at, peers, &mut sent, outlet).await? {
-                    Fetched::Whole => break,
-                    Fetched::Broken(cause) => Event::Unreadable(job.id, at, cause),
-                },
+                Rows::Inline(_) if sent.frames > 0 => return Err(Failure::Spoiled.into()),
+                Rows::Inline(rows) => {
+                    let batches = ipc::decode(&rows)?;
+                    if !batches.is_empty() {
+                        before_rows();
+                    }
+                    break outlet.send_batches(batches).await?;
+                }
+                Rows::Stored(at) => {
+                    before_rows();
+                    match fetch(&at, peers, &mut sent, outlet).await? {
+                        Fetched::Whole => break,
+                        Fetched::Broken(cause) => Event::Unreadable(job.id, at, cause),
+                    }
+                }
             };
         }
     }
@@ -119,23 +144,23 @@ async fn fetch(
     let (start, end) = (0, output.buckets);
     let parts = vec![Part {
         id: output.id,
-        buckets: Some(BucketRange { start, end }),
+        buckets: vec![BucketRange { start, end }],
     }];
     let fetch = Fetch {
         parts,
-        columns: Vec::new(),
+        ..Fetch::default()
     };
-    let mut frames = match peers.fetch(&output.url, fetch.encode_to_vec()).await {
-        // The first frame is the schema.
-        Ok(frames) => frames.enumerate().filter_map(|(index, frame)| {
-            std::future::ready((index > 0 || frame.is_err()).then_some(frame))
-        }),
-        Err(status) => return Ok(Fetched::Broken(status_cause(&status))),
-    };
+    let mut frames = peers.fetch(&output.url, fetch.encode_to_vec()).enumerate();
     let mut seen = Progress::default();
-    while let Some(frame) = frames.next().await {
+    while let Some((index, frame)) = frames.next().await {
         let frame = match frame {
+            // The first frame is the schema.
+            Ok(_) if index == 0 => continue,
             Ok(frame) => frame,
+            // A task that had paused for its reader went on, and met an error of the query's own.
+            Err(status) if status.code() == Code::Aborted => {
+                return Err(Failure::Query(status.message().to_owned()).into());
+            }
             Err(status) => return Ok(Fetched::Broken(status_cause(&status))),
         };
         let caught_up = seen == *sent;
@@ -143,16 +168,12 @@ async fn fetch(
         if caught_up {
             outlet.send(frame).await?;
             *sent = seen;
+        } else if seen.frames == sent.frames && seen != *sent {
+            break;
         }
     }
     match seen == *sent {
         true => Ok(Fetched::Whole),
-        false => Err(came_out_differently()),
+        false => Err(Failure::Spoiled.into()),
     }
-}
-
-fn came_out_differently() -> DataFusionError {
-    let message = "an executor was lost while its rows were being sent, and they came out in \
-                   another order the second time; run the query again";
-    Failure::Cluster(message.to_owned()).into()
 }

@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{config_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, Statement};
-use datafusion::physical_plan::execute_stream;
-use futures::TryStreamExt;
+use datafusion::sql::parser::Statement as Parsed;
+use datafusion::sql::sqlparser::ast::{self, KillType};
 use volley_operators::{Plan, options};
-use volley_planner::{Query, client_schema, explain, parameters, plan_about_cluster};
+use volley_planner::{Query, Settings, client_schema, parameters, plan_about_cluster};
+
+use volley_proto::QueryId;
 
 use crate::Scheduler;
 use crate::catalog::Resolver;
-use crate::cluster::Job;
-use crate::machine::Ending;
-use crate::results::{self, Outlet};
+use crate::execution::Deadline;
 use crate::sessions::Token;
 
 /// A planned statement, whose rows are computed when the client asks for them.
@@ -26,11 +26,12 @@ pub enum Answer {
     Done,
     Rows(RecordBatch),
     /// A question about the cluster or the catalog, which needs no executor.
-    Local(Plan, Arc<TaskContext>),
+    Local(Plan, Arc<TaskContext>, Deadline),
     OnCluster {
         sql: String,
         query: Box<Query>,
         purpose: Purpose,
+        deadline: Deadline,
     },
 }
 
@@ -45,7 +46,7 @@ impl Answer {
         match self {
             Self::Done => Arc::new(Schema::empty()),
             Self::Rows(rows) => rows.schema(),
-            Self::Local(plan, _) => plan.schema(),
+            Self::Local(plan, ..) => plan.schema(),
             Self::OnCluster { query, purpose, .. } => match purpose {
                 Purpose::Rows => query.schema(),
                 Purpose::Explain { .. } => explain_schema(),
@@ -54,9 +55,22 @@ impl Answer {
     }
 }
 
-fn explain_schema() -> SchemaRef {
+pub fn explain_schema() -> SchemaRef {
     let fields = ["plan_type", "plan"].map(|name| Field::new(name, DataType::Utf8, false));
     Arc::new(Schema::new(fields.to_vec()))
+}
+
+fn query_to_kill(statement: &Parsed) -> Option<QueryId> {
+    let Parsed::Statement(statement) = statement else {
+        return None;
+    };
+    match **statement {
+        ast::Statement::Kill {
+            modifier: None | Some(KillType::Query),
+            id,
+        } => Some(id),
+        _ => None,
+    }
 }
 
 impl Scheduler {
@@ -67,7 +81,12 @@ impl Scheduler {
 
     /// The columns of the statement's result, and its parameters. Nothing runs.
     pub(crate) async fn describe(&self, session: &Token, sql: &str) -> Result<(Schema, Schema)> {
-        let (state, plan) = self.resolver(session)?.plan(sql).await?;
+        let resolver = self.resolver(session)?;
+        let (statement, paths) = resolver.parse(sql)?;
+        if query_to_kill(&statement).is_some() {
+            return Ok((Schema::empty(), Schema::empty()));
+        }
+        let (state, plan) = resolver.plan_parsed(statement, paths).await?;
         let parameters = parameters::schema(&plan)?;
         let columns = match plan {
             // JDBC takes a statement without columns for an update.
@@ -97,7 +116,13 @@ impl Scheduler {
         parameters: &[RecordBatch],
     ) -> Result<Answer> {
         let resolver = self.resolver(session)?;
-        let (state, plan) = resolver.plan(&sql).await?;
+        let deadline =
+            Deadline::after(Settings::of(resolver.state.config_options()).statement_timeout);
+        let (statement, paths) = resolver.parse(&sql)?;
+        if let Some(query) = query_to_kill(&statement) {
+            return self.cluster.kill(query).map(|()| Answer::Done);
+        }
+        let (state, plan) = resolver.plan_parsed(statement, paths).await?;
         let (plan, purpose) = match plan {
             LogicalPlan::Explain(explain) => (explain.plan, Purpose::Explain { analyze: false }),
             LogicalPlan::Analyze(analyze) => (analyze.input, Purpose::Explain { analyze: true }),
@@ -126,13 +151,16 @@ impl Scheduler {
         if let Purpose::Rows = purpose
             && let Some(plan) = plan_about_cluster(&state, &plan).await?
         {
-            return Ok(Answer::Local(plan, state.task_ctx()));
+            return Ok(Answer::Local(plan, state.task_ctx(), deadline));
         }
-        let query = Box::new(Query::plan(state, resolver.options, &plan).await?);
+        let query = deadline
+            .bound(Query::plan(state, resolver.options, &plan))
+            .await?;
         Ok(Answer::OnCluster {
             sql,
-            query,
+            query: Box::new(query),
             purpose,
+            deadline,
         })
     }
 
@@ -169,56 +197,5 @@ impl Scheduler {
             None => return config_err!("there is no setting {name}"),
         }
         self.sessions.set(session, name, value)
-    }
-
-    /// Computes the answer's rows, as fast as `outlet` takes them.
-    pub(crate) async fn run(&self, answer: Answer, outlet: &mut Outlet) -> Result<()> {
-        match answer {
-            Answer::Done => Ok(()),
-            Answer::Rows(rows) => outlet.send_batches(vec![rows]).await,
-            Answer::Local(plan, context) => {
-                let mut batches = execute_stream(plan, context)?;
-                while let Some(batch) = batches.try_next().await? {
-                    outlet.send_batches(vec![batch]).await?;
-                }
-                Ok(())
-            }
-            Answer::OnCluster {
-                sql,
-                query,
-                purpose,
-            } => {
-                let mut job = self.cluster.begin(&sql);
-                let outcome = self.run_job(&job, &query, purpose, outlet).await;
-                job.ending = match &outcome {
-                    Ok(()) => outlet.finished(),
-                    Err(_) if outlet.is_closed() => Ending::Cancelled,
-                    Err(error) => Ending::Failed(crate::flight::status(error).message().to_owned()),
-                };
-                outcome
-            }
-        }
-    }
-
-    async fn run_job(
-        &self,
-        job: &Job,
-        query: &Query,
-        purpose: Purpose,
-        outlet: &mut Outlet,
-    ) -> Result<()> {
-        match purpose {
-            Purpose::Rows => {
-                let last = query.run_to_result(job).await?;
-                results::relay(job, last, &self.peers, outlet).await
-            }
-            Purpose::Explain { analyze } => {
-                let stages = explain(query, job, analyze).await?;
-                let (names, plans): (Vec<_>, Vec<_>) = stages.into_iter().unzip();
-                let columns = [names, plans].map(|texts| Arc::new(StringArray::from(texts)) as _);
-                let rows = RecordBatch::try_new(explain_schema(), columns.into())?;
-                outlet.send_batches(vec![rows]).await
-            }
-        }
     }
 }

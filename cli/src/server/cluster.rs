@@ -13,6 +13,7 @@ use tokio::process::{ChildStdin, Command};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use volley_client::Client;
+use volley_operators::UserFunctions;
 
 use super::executor::{self, Resources};
 use super::scheduler::{self, Addresses};
@@ -35,14 +36,14 @@ pub struct Args {
     resources: Resources,
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    let stop = args.scheduler.stop.listen()?;
-    let (addresses, serving) = scheduler::start(&args.scheduler).await?;
+pub async fn run(args: Args, functions: UserFunctions) -> Result<()> {
+    let mut stop = args.scheduler.stop.listen()?;
+    let (addresses, serving) = scheduler::start(&args.scheduler, &functions).await?;
     let mut children = Children::default();
     let outcome = tokio::select! {
         // Ctrl-C reaches the children too, and their exit is then no failure.
         biased;
-        () = stop => Ok(()),
+        _ = stop.next() => Ok(()),
         outcome = serving => outcome,
         outcome = supervise(&args, &addresses, &mut children) => outcome,
     };

@@ -5,10 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use volley_executor::{Options, default_cores, default_memory};
+use volley_operators::UserFunctions;
 
 use super::Sockets;
-use super::stop::Stop;
+use super::stop::{Request, Stop};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,6 +34,9 @@ pub struct Args {
     /// Address for /, /healthz, /readyz and /metrics [default: off]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
+    /// After SIGTERM, how long to go on working for the queries that have tasks or outputs here
+    #[arg(long, value_name = "TIME", default_value = "25s")]
+    drain_timeout: humantime::Duration,
     #[command(flatten)]
     resources: Resources,
     #[command(flatten)]
@@ -88,8 +94,8 @@ fn memory_bytes(text: &str) -> Result<u64, &'static str> {
     }
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    let stop = args.stop.listen()?;
+pub async fn run(args: Args, functions: UserFunctions) -> Result<()> {
+    let mut stop = args.stop.listen()?;
     let sockets = Sockets::bind(&args.bind, args.http.as_deref()).await?;
     tracing::info!("executor listening on {}", sockets.addresses);
     let alone = NonZeroUsize::MIN;
@@ -99,10 +105,21 @@ pub async fn run(args: Args) -> Result<()> {
         cores: args.resources.cores(alone),
         memory: args.resources.memory(alone),
         work_dir: args.resources.work_dir(),
+        functions,
     };
+    let drain = CancellationToken::new();
+    let stopped = async {
+        if stop.next().await == Request::Gentle {
+            tracing::info!("draining for at most {}", args.drain_timeout);
+            drain.cancel();
+            // A second request ends the wait too.
+            timeout(args.drain_timeout.into(), stop.next()).await.ok();
+        }
+    };
+    let serving = volley_executor::serve(options, sockets.grpc, sockets.http, drain.clone());
     tokio::select! {
-        () = stop => Ok(()),
-        outcome = volley_executor::serve(options, sockets.grpc, sockets.http) => Ok(outcome?),
+        () = stopped => Ok(()),
+        outcome = serving => Ok(outcome?),
     }
 }
 

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use volley_scheduler::Scheduler;
+use humantime::Duration;
+use volley_operators::UserFunctions;
+use volley_scheduler::{Limits, Scheduler};
 
 use super::Sockets;
 use super::stop::Stop;
@@ -24,6 +26,15 @@ pub struct Args {
     /// Where managed tables go; this version has none, so nothing is written there
     #[arg(long, value_name = "URL")]
     warehouse: Option<String>,
+    /// Queries that run at once; more wait in a queue
+    #[arg(long, value_name = "N", default_value_t = Limits::default().running_queries, value_parser = clap::value_parser!(u32).range(1..))]
+    max_running_queries: u32,
+    /// Queries that may wait; more are refused
+    #[arg(long, value_name = "N", default_value_t = Limits::default().queued_queries)]
+    max_queued_queries: u32,
+    /// How long a client may leave a result unread before its query is cancelled
+    #[arg(long, value_name = "TIME", default_value_t = Limits::default().idle_reader.into())]
+    reader_timeout: Duration,
     #[command(flatten)]
     pub(super) stop: Stop,
 }
@@ -36,12 +47,12 @@ pub fn state_folder(text: &str) -> Result<PathBuf, &'static str> {
     Ok(text.into())
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    let stop = args.stop.listen()?;
-    let (addresses, serving) = start(&args).await?;
+pub async fn run(args: Args, functions: UserFunctions) -> Result<()> {
+    let mut stop = args.stop.listen()?;
+    let (addresses, serving) = start(&args, &functions).await?;
     addresses.announce()?;
     tokio::select! {
-        () = stop => Ok(()),
+        _ = stop.next() => Ok(()),
         outcome = serving => outcome,
     }
 }
@@ -62,10 +73,16 @@ impl Addresses {
 /// Binds the ports and opens the state. The returned future serves until it is dropped.
 pub(super) async fn start(
     args: &Args,
+    functions: &UserFunctions,
 ) -> Result<(Addresses, impl Future<Output = Result<()>> + use<>)> {
     // Ports first, so that a port in use leaves no new state folder behind.
     let sockets = Sockets::bind(&args.bind, Some(&args.http)).await?;
-    let scheduler = Scheduler::open(Some(args.state.as_path()))?;
+    let limits = Limits {
+        running_queries: args.max_running_queries,
+        queued_queries: args.max_queued_queries,
+        idle_reader: args.reader_timeout.into(),
+    };
+    let scheduler = Scheduler::open(Some(args.state.as_path()), limits, functions)?;
     if args.warehouse.is_some() {
         tracing::warn!("--warehouse has no effect: this version has no managed tables");
     }

@@ -3,8 +3,8 @@
 use std::io;
 
 use anyhow::{Context, Result};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 #[derive(clap::Args)]
 pub struct Stop {
@@ -14,26 +14,45 @@ pub struct Stop {
     exit_with_stdin: bool,
 }
 
+#[derive(PartialEq)]
+pub enum Request {
+    /// SIGTERM, after which work may be brought to an end.
+    Gentle,
+    Now,
+}
+
+pub struct Requests {
+    interrupt: Signal,
+    terminate: Signal,
+    stdin_closed: CancellationToken,
+}
+
 impl Stop {
-    /// Listens from this call on; the future ends at the first request to stop.
-    pub fn listen(&self) -> Result<impl Future<Output = ()> + use<>> {
-        let mut interrupt = signal(SignalKind::interrupt()).context("cannot catch SIGINT")?;
-        let mut terminate = signal(SignalKind::terminate()).context("cannot catch SIGTERM")?;
-        let exit_with_stdin = self.exit_with_stdin;
-        let (stdin_open, stdin_closed) = oneshot::channel::<()>();
-        if exit_with_stdin {
+    /// Listens from this call on.
+    pub fn listen(&self) -> Result<Requests> {
+        let requests = Requests {
+            interrupt: signal(SignalKind::interrupt()).context("cannot catch SIGINT")?,
+            terminate: signal(SignalKind::terminate()).context("cannot catch SIGTERM")?,
+            stdin_closed: CancellationToken::new(),
+        };
+        if self.exit_with_stdin {
+            let closed = requests.stdin_closed.clone();
             // Not on the runtime, whose shutdown would wait for a read that cannot be cancelled.
             std::thread::Builder::new().spawn(move || {
                 let _ = io::copy(&mut io::stdin(), &mut io::sink());
-                drop(stdin_open);
+                closed.cancel();
             })?;
         }
-        Ok(async move {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-                _ = stdin_closed, if exit_with_stdin => {}
-            }
-        })
+        Ok(requests)
+    }
+}
+
+impl Requests {
+    pub async fn next(&mut self) -> Request {
+        tokio::select! {
+            _ = self.terminate.recv() => Request::Gentle,
+            _ = self.interrupt.recv() => Request::Now,
+            () = self.stdin_closed.cancelled() => Request::Now,
+        }
     }
 }

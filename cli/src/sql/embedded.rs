@@ -5,13 +5,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use tokio_util::sync::CancellationToken;
 use volley_executor::{Options, default_cores, default_memory};
 use volley_net::Listener;
-use volley_scheduler::Scheduler;
+use volley_operators::UserFunctions;
+use volley_scheduler::{Limits, Scheduler};
 
 /// Serves for as long as `work` runs, which is given the scheduler's URL.
 pub async fn with_engine(
     state: Option<&Path>,
+    functions: UserFunctions,
     work: impl AsyncFnOnce(String) -> Result<()>,
 ) -> Result<()> {
     // There is no authentication, so the folder's mode is what keeps other users out.
@@ -24,13 +27,14 @@ pub async fn with_engine(
     let executor_socket = Listener::unix(&folder.path().join("executor"))?;
     let url = scheduler_socket.url().to_owned();
 
-    let scheduler = Scheduler::open(state)?;
+    let scheduler = Scheduler::open(state, Limits::default(), &functions)?;
     let options = Options {
         schedulers: vec![url.clone()],
         advertise: None,
         cores: default_cores(),
         memory: default_memory(),
         work_dir: folder.path().to_owned(),
+        functions,
     };
     tokio::select! {
         // A server's own error says more than the broken connection that it causes.
@@ -39,7 +43,7 @@ pub async fn with_engine(
             outcome.context("the embedded scheduler failed")?;
             bail!("the embedded scheduler stopped")
         }
-        outcome = volley_executor::serve(options, executor_socket, None) => {
+        outcome = volley_executor::serve(options, executor_socket, None, CancellationToken::new()) => {
             outcome.context("the embedded executor failed")?;
             bail!("the embedded executor stopped")
         }

@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
+use volley_operators::UserFunctions;
 
 use crate::server::scheduler::state_folder;
 use output::{Format, OutputClosed};
@@ -62,14 +63,14 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args) -> Result<ExitCode> {
+pub async fn run(args: Args, functions: UserFunctions) -> Result<ExitCode> {
     let script = args.script()?;
     let signalled = exit_on_signal(script.is_none())?;
     let work = async {
         let session = |url: String| run_on_own_thread(url, script, args.format);
         match args.url {
             Some(url) => session(url).await,
-            None => embedded::with_engine(args.state.as_deref(), session).await,
+            None => embedded::with_engine(args.state.as_deref(), functions, session).await,
         }
     };
     tokio::select! {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::object_store::ObjectStore;
 use datafusion::physical_expr::conjunction;
 use datafusion::physical_plan::ExecutionPlan;
@@ -30,8 +31,12 @@ impl JoinKeys {
         let build = || async {
             let batches = self.keys.execute(0, Arc::clone(context))?;
             let keys = batches.map_ok(|batch| Arc::clone(batch.column(0)));
+            let memory = MemoryConsumer::new("KeyFilter").register(context.memory_pool());
+            // The keys are held only until the filter, which is smaller, is built.
+            let keys = keys.inspect_ok(|keys| memory.grow(keys.get_array_memory_size()));
             let keys: Vec<_> = keys.try_collect().await?;
-            KeyFilter::build(self.keys.schema().field(0).data_type(), &keys).map(Arc::new)
+            let filter = KeyFilter::build(self.keys.schema().field(0).data_type(), &keys)?;
+            Ok(Arc::new(filter.counted_by(memory)))
         };
         self.filter.get_or_try_init(build).await.cloned()
     }
@@ -84,9 +89,12 @@ impl ParquetScanExec {
             async move { (fetch(store.as_ref(), &group).await, group, keys) }
         });
         let bytes_scanned = counter("bytes_scanned");
+        let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
         let batches = fetched.buffered(FETCHED_ROW_GROUPS);
         let batches = batches.map(move |(chunks, group, keys)| {
             let _timer = metrics.elapsed_compute().timer();
+            // A scan cannot do with less, so it makes the others spill.
+            memory.resize(bytes_to_read(&group));
             let mut batches = decoding(&group, || {
                 let chunks = chunks?;
                 bytes_scanned.add(chunks.iter().map(Bytes::len).sum());
@@ -101,6 +109,14 @@ impl ParquetScanExec {
         });
         Ok(batches.try_flatten())
     }
+}
+
+/// The group's columns decompressed, and those of the groups that are fetched.
+fn bytes_to_read(group: &RowGroup) -> usize {
+    let chunks = (0..group.file.origins.len()).filter_map(|column| group.chunk(column));
+    let bytes =
+        chunks.map(|it| it.uncompressed_size() + it.compressed_size() * FETCHED_ROW_GROUPS as i64);
+    bytes.sum::<i64>().try_into().unwrap_or(0)
 }
 
 /// Makes any failure name the file. The `parquet` crate panics on some damaged pages.

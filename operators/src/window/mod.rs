@@ -6,7 +6,7 @@
 
 mod call;
 mod context;
-mod running;
+pub(crate) mod running;
 
 use std::fmt;
 use std::sync::Arc;

@@ -20,7 +20,7 @@ use datafusion::physical_expr::window::{
 use super::call::peers;
 use crate::Expr;
 
-fn aggregate(call: &dyn WindowExpr) -> Option<&dyn AggregateWindowExpr> {
+pub fn aggregate(call: &dyn WindowExpr) -> Option<&dyn AggregateWindowExpr> {
     let plain = call.as_any().downcast_ref::<PlainAggregateWindowExpr>();
     let sliding = call.as_any().downcast_ref::<SlidingAggregateWindowExpr>();
     plain.map(|it| it as _).or(sliding.map(|it| it as _))

@@ -41,7 +41,7 @@ impl Join<'_> {
     }
 
     /// A task cannot know whether another has matched a broadcast row, so no output may depend on that.
-    fn can_broadcast(&self, side: Side) -> bool {
+    pub(super) fn can_broadcast(&self, side: Side) -> bool {
         use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
         let built_from_side = match side {
             LEFT => self.join_type,
@@ -56,7 +56,7 @@ impl Join<'_> {
     }
 
     /// The join of `inputs`, with its table built from `build` if it can be.
-    fn assemble(
+    pub(super) fn assemble(
         &self,
         inputs: [Fragment; 2],
         build: Side,
@@ -204,16 +204,29 @@ impl Cutter<'_> {
             self.lay_out(left, &keys[LEFT], &layout),
             self.lay_out(right, &keys[RIGHT], &layout),
         );
-        let inputs = inputs.await?.into();
+        self.join_by_buckets(join, inputs.await?.into(), layout)
+            .await
+    }
+
+    /// Each partition joins its own buckets of both inputs.
+    pub(super) fn join_partitioned(
+        &self,
+        join: &Join<'_>,
+        inputs: [Fragment; 2],
+        spread: Spread,
+    ) -> Result<Fragment> {
         let build = smaller(self.sizes(&inputs));
-        let spread = Spread::Keyed(layout.buckets);
         join.assemble(inputs, build, PartitionMode::Partitioned, spread)
     }
 
+    pub(super) fn room_for_a_broadcast(&self) -> u64 {
+        DEFAULT_BROADCAST_BYTES.min(self.capacity().memory_bytes / BROADCAST_MEMORY_PARTS)
+    }
+
     fn broadcast_limit(&self) -> u64 {
-        self.settings.broadcast_bytes.unwrap_or_else(|| {
-            DEFAULT_BROADCAST_BYTES.min(self.capacity().memory_bytes / BROADCAST_MEMORY_PARTS)
-        })
+        self.settings
+            .broadcast_bytes
+            .unwrap_or_else(|| self.room_for_a_broadcast())
     }
 
     /// A broadcast moves the small input to every executor; dividing moves each input at most once.

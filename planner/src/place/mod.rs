@@ -6,6 +6,7 @@ mod join;
 mod layout;
 mod leaf;
 mod rollup;
+mod skew;
 mod sort;
 mod subquery;
 mod window;

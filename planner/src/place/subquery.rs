@@ -19,6 +19,8 @@ impl Cutter<'_> {
         &self,
         operator: &ScalarSubqueryExec,
     ) -> Result<Fragment> {
+        // A query that starts over has the values of its last run.
+        operator.results().clear();
         let subqueries = operator.subqueries().iter().map(|subquery| async {
             match self.evaluate(&subquery.plan).await? {
                 Some(value) => operator.results().set(subquery.index, value),

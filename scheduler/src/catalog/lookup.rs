@@ -12,6 +12,7 @@ use datafusion::datasource::{TableType, ViewTable};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::sql::parser::Statement as Parsed;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use volley_operators::options::{self, Options};
@@ -66,9 +67,21 @@ impl Resolver {
         name.resolve(&defaults.default_catalog, &defaults.default_schema)
     }
 
+    pub fn parse(&self, sql: &str) -> Result<(Parsed, BTreeSet<String>)> {
+        volley_planner::parse(sql, self.state.config_options())
+    }
+
     /// One statement's logical plan, and the state in which it is to be planned further.
     pub async fn plan(&self, sql: &str) -> Result<(SessionState, LogicalPlan)> {
-        let (statement, paths) = volley_planner::parse(sql, self.state.config_options())?;
+        let (statement, paths) = self.parse(sql)?;
+        self.plan_parsed(statement, paths).await
+    }
+
+    pub async fn plan_parsed(
+        &self,
+        statement: Parsed,
+        paths: BTreeSet<String>,
+    ) -> Result<(SessionState, LogicalPlan)> {
         let lookup = self.lookup(paths);
         let catalogs = MemoryCatalogProviderList::new();
         catalogs.register_catalog(CATALOG.to_owned(), Arc::new(lookup.clone()));

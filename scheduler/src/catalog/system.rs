@@ -89,7 +89,8 @@ fn tasks(history: &History) -> Vec<Column> {
 /// The columns that queries and tasks have in common.
 fn progress<Detail>(records: Vec<&Record<Detail>>) -> [Column; 6] {
     let endings = || records.iter().map(|record| record.ending());
-    let states = endings().map(|ending| match ending {
+    let states = records.iter().map(|record| match record.ending() {
+        None if record.queued => "queued",
         None => "running",
         Some(Ending::Finished { .. }) => "finished",
         Some(Ending::Failed(_)) => "failed",

@@ -5,7 +5,6 @@ mod metadata;
 mod prepared;
 mod tickets;
 
-use std::error::Error;
 use std::sync::Arc;
 
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
@@ -27,21 +26,22 @@ use prost::Message;
 use tokio::runtime::Handle as Runtime;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
-use volley_net::MAX_MESSAGE_BYTES;
+use volley_net::{MAX_MESSAGE_BYTES, shortened};
+use volley_operators::cause;
 
 use self::prepared::Handle;
 pub use self::tickets::Tickets;
 use crate::Scheduler;
+use crate::execution::Stopped;
 use crate::machine::Failure;
 use crate::results::Outlet;
 use crate::sessions::Token;
 use crate::statement::Answer;
 
 const MAX_REQUEST_BYTES: usize = 64 << 20;
-/// gRPC carries a status in a header, and clients refuse headers past 8 KiB.
-const MAX_ERROR_BYTES: usize = 2000;
 
 const CREATE_PREPARED: &str = "CreatePreparedStatement";
 const CLOSE_PREPARED: &str = "ClosePreparedStatement";
@@ -65,26 +65,19 @@ struct SessionClosed {
     status: i32,
 }
 
-/// `Unavailable` if a retry may succeed, and otherwise `InvalidArgument`.
+/// `Unavailable` if a retry may succeed, and `InvalidArgument` if the statement is at fault.
 pub fn status(error: &DataFusionError) -> Status {
-    let outermost: &(dyn Error + 'static) = error;
-    let mut causes = std::iter::successors(Some(outermost), |&error| error.source());
-    match causes.find_map(|cause| cause.downcast_ref()) {
-        Some(Failure::Cluster(message)) => Status::unavailable(shortened(message)),
-        Some(Failure::Query(message)) => invalid(message),
-        None => invalid(error.strip_backtrace()),
+    match (cause(error), cause(error)) {
+        (Some(stopped @ Stopped::TimedOut(_)), _) => Status::deadline_exceeded(stopped.to_string()),
+        (Some(stopped), _) => Status::cancelled(stopped.to_string()),
+        (_, Some(Failure::Query(message))) => invalid(message),
+        (_, Some(failure)) => Status::unavailable(shortened(&failure.to_string())),
+        (None, None) => invalid(error.strip_backtrace()),
     }
 }
 
 fn invalid(message: impl ToString) -> Status {
     Status::invalid_argument(shortened(&message.to_string()))
-}
-
-fn shortened(message: &str) -> String {
-    match &message[..message.floor_char_boundary(MAX_ERROR_BYTES)] {
-        start if start.len() < message.len() => format!("{start}..."),
-        whole => whole.to_owned(),
-    }
 }
 
 fn panicked(_: tokio::task::JoinError) -> Status {
@@ -118,8 +111,12 @@ impl FlightSql {
         work: impl AsyncFnOnce(&Scheduler) -> Result<T, DataFusionError> + Send + 'static,
     ) -> Result<T, Status> {
         let scheduler = Arc::clone(&self.0);
-        let planned =
-            tokio::task::spawn_blocking(move || Runtime::current().block_on(work(&scheduler)));
+        let call = CancellationToken::new();
+        let _ends_with_the_call = call.clone().drop_guard();
+        let planned = tokio::task::spawn_blocking(move || {
+            let planned = Runtime::current().block_on(call.run_until_cancelled(work(&scheduler)));
+            planned.unwrap_or_else(|| Err(Stopped::Dropped.into()))
+        });
         planned.await.map_err(panicked)?.map_err(|it| status(&it))
     }
 
@@ -140,7 +137,8 @@ impl FlightSql {
         let (sender, frames) = mpsc::channel(2);
         let scheduler = Arc::clone(&self.0);
         let running = AbortOnDropHandle::new(tokio::spawn(async move {
-            let outcome = scheduler.run(answer, &mut Outlet::new(sender)).await;
+            let mut outlet = Outlet::new(sender, scheduler.admission.limits.idle_reader);
+            let outcome = scheduler.run(answer, &mut outlet).await;
             outcome.map_err(|error| status(&error))
         }));
         let failure = stream::once(running)

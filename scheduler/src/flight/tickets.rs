@@ -10,19 +10,28 @@ use uuid::Uuid;
 
 use crate::statement::Answer;
 
-const LIFETIME: Duration = Duration::from_secs(300);
+const MAX_LIFETIME: Duration = Duration::from_secs(300);
 const MAX_TICKETS: usize = 10_000;
 
-#[derive(Default)]
-pub struct Tickets(Mutex<HashMap<Uuid, (Answer, Instant)>>);
+pub struct Tickets {
+    issued: Mutex<HashMap<Uuid, (Answer, Instant)>>,
+    lifetime: Duration,
+}
 
 impl Tickets {
+    pub fn new(idle_reader: Duration) -> Self {
+        Self {
+            issued: Mutex::default(),
+            lifetime: MAX_LIFETIME.min(idle_reader),
+        }
+    }
+
     pub fn issue(&self, answer: Answer) -> Result<Ticket, Status> {
         // Not every client asks for the rows of a statement that has none.
         if let Answer::Done = answer {
             return Ok(Ticket::new(Uuid::nil().as_bytes().to_vec()));
         }
-        let mut tickets = self.0.lock();
+        let mut tickets = self.issued.lock();
         if tickets.len() >= MAX_TICKETS {
             let message = format!("{MAX_TICKETS} planned queries are waiting to be fetched");
             return Err(Status::unavailable(message));
@@ -35,18 +44,19 @@ impl Tickets {
     pub fn redeem(&self, ticket: &Ticket) -> Result<Answer, Status> {
         let answer = match Uuid::from_slice(&ticket.ticket) {
             Ok(id) if id.is_nil() => Some(Answer::Done),
-            Ok(id) => self.0.lock().remove(&id).map(|(answer, _)| answer),
+            Ok(id) => self.issued.lock().remove(&id).map(|(answer, _)| answer),
             Err(_) => None,
         };
         answer.ok_or_else(|| {
             Status::not_found(format!(
-                "unknown ticket; a ticket is good once, within {LIFETIME:?}"
+                "unknown ticket; a ticket is good once, within {:?}",
+                self.lifetime
             ))
         })
     }
 
     pub fn expire(&self) {
-        let mut tickets = self.0.lock();
-        tickets.retain(|_, (_, issued)| issued.elapsed() < LIFETIME);
+        let mut tickets = self.issued.lock();
+        tickets.retain(|_, (_, issued)| issued.elapsed() < self.lifetime);
     }
 }

@@ -8,13 +8,16 @@ use volley_proto::input::Kind;
 use volley_proto::scheduler_message::Kind as Message;
 use volley_proto::{AttemptId, BucketRange, ExecutorId, Launch, QueryId, ShuffleInput, StageId};
 
-use super::job::{Job, TaskState};
-use super::{Ending, Failure, Machine};
+use super::job::Job;
+use super::stage::Running;
+use super::{Executor, Machine};
 
 /// How many missing tasks are searched for one whose input is on a free executor.
 const LOCALITY_SEARCH: usize = 64;
 /// Result tasks per executor that may run ahead of the client.
 const RESULT_WAVES: u32 = 2;
+/// The service that a new query is owed, and the most that any can save up: five seconds of a task.
+pub const CREDIT: f64 = 50.0;
 
 impl Machine {
     pub(super) fn dispatch(&mut self) {
@@ -28,15 +31,44 @@ impl Machine {
         }
     }
 
-    /// The query with the fewest running tasks goes first, so a short one passes a long one.
+    /// The query that has had the least service goes first. A new one starts below the fair share,
+    /// so it passes those that have been running, and yet a run of new ones cannot starve them.
     fn next_task(&self) -> Option<(AttemptId, ExecutorId)> {
-        let mut jobs = self
-            .jobs
-            .iter()
-            .sorted_by_cached_key(|(_, job)| job.running());
+        let jobs = self.jobs.iter();
+        let mut jobs = jobs.sorted_by(|(_, one), (_, other)| one.service.total_cmp(&other.service));
         jobs.find_map(|(&query, job)| {
             let mut stages = job.runnable().into_iter();
             stages.find_map(|(stage, needed)| self.place(query, job, stage, needed))
+        })
+    }
+
+    pub(super) fn charge(&mut self, query: QueryId, service: usize) {
+        self.fair_service += service as f64 / self.jobs.len() as f64;
+        if let Some(job) = self.jobs.get_mut(&query) {
+            job.service = job.service.max(self.fair_service - CREDIT) + service as f64;
+        }
+    }
+
+    /// The executors that have room for a task of the stage. One that is leaving, or has failed the
+    /// query, is used only when there is no better one to wait for.
+    fn free_executors<'a>(
+        &'a self,
+        job: &'a Job,
+        stage: StageId,
+    ) -> impl Iterator<Item = (ExecutorId, &'a Executor)> + Clone {
+        let wide = job.stages[&stage].stage.plan.wide;
+        let usable = self.executors.iter().map(|(&id, executor)| (id, executor));
+        let usable =
+            usable.filter(|(id, it)| !it.is_late() && (!it.leaving || job.executors.contains(id)));
+        let drawbacks =
+            |(id, executor): &(ExecutorId, &Executor)| (job.blames.get(id), executor.leaving);
+        let least = usable.clone().map(|it| drawbacks(&it)).min();
+        usable.filter(move |it @ (_, executor)| {
+            let has_room = match wide {
+                true => executor.wide_tasks == 0,
+                false => executor.narrow_tasks < executor.hello.cores,
+            };
+            has_room && Some(drawbacks(it)) == least
         })
     }
 
@@ -48,62 +80,31 @@ impl Machine {
         needed: Range<u32>,
     ) -> Option<(AttemptId, ExecutorId)> {
         let run = &job.stages[&stage];
-        let has_room = |id: &ExecutorId| {
-            self.executors
-                .get(id)
-                .is_some_and(|executor| match run.stage.plan.wide {
-                    true => executor.wide_tasks == 0,
-                    false => executor.narrow_tasks < executor.hello.cores,
-                })
-        };
-        let suits = |task: u32, id: &ExecutorId| {
-            let avoided = run.tasks[task as usize].avoid == Some(*id) && self.executors.len() > 1;
-            has_room(id) && !avoided
-        };
-        let mut tasks = run.missing.range(needed).copied().take(LOCALITY_SEARCH);
+        let free = Vec::from_iter(self.free_executors(job, stage));
+        let anywhere = least_busy(free.iter().copied())?;
+        let mut tasks = run.missing(needed).take(LOCALITY_SEARCH);
         let at_home = tasks.clone().find_map(|task| {
             let home = home(job, &run.stage.tasks[task as usize])?;
-            suits(task, &home).then_some((task, home))
+            let is_free = free.binary_search_by_key(&home, |(id, _)| *id).is_ok();
+            is_free.then_some((task, home))
         });
-        let (task, executor) = at_home.or_else(|| {
-            let free = self.executors.iter().filter(|(id, _)| has_room(id));
-            let least_busy = free.k_smallest_by_key(2, |&(id, executor)| {
-                (executor.wide_tasks, executor.narrow_tasks, id)
-            });
-            let least_busy: Vec<ExecutorId> = least_busy.map(|(&id, _)| id).collect();
-            tasks.find_map(|task| Some((task, *least_busy.iter().find(|id| suits(task, id))?)))
-        })?;
+        let (task, executor) = at_home.or(tasks.next().map(|task| (task, anywhere)))?;
         let id = AttemptId {
             query,
             stage,
             task,
-            attempt: run.tasks[task as usize].attempts,
+            attempt: run.tasks()[task as usize].attempts,
         };
         Some((id, executor))
     }
 
-    /// A task that may give other rows than last time spoils all that was made from those.
-    /// Returns whether the query can go on.
-    fn invalidate_readers(&mut self, id: AttemptId) -> bool {
-        let job = &self.jobs[&id.query];
-        let run = &job.stages[&id.stage];
-        if run.stage.repeatable || !run.tasks[id.task as usize].has_committed {
-            return true;
+    pub(super) fn launch_copy(&mut self, straggler: Running) {
+        let Running { id, executor, .. } = straggler;
+        let free = self.free_executors(&self.jobs[&id.query], id.stage);
+        if let Some(other) = least_busy(free.filter(|(other, _)| *other != executor)) {
+            let attempt = id.attempt + 1;
+            self.launch(AttemptId { attempt, ..id }, other);
         }
-        let spoiled = job.descendants(id.stage);
-        if spoiled.iter().any(|stage| job.stages[stage].delivered) {
-            let message = format!(
-                "an output of stage {} was lost after part of the result had been made from it, \
-                 and it may not come out the same again; run the query again",
-                id.stage
-            );
-            self.fail(id.query, Failure::Cluster(message));
-            return false;
-        }
-        for task in self.tasks(id.query, |stage, _| spoiled.contains(&stage)) {
-            self.reset(task, Ending::Cancelled);
-        }
-        true
     }
 
     fn launch(&mut self, id: AttemptId, executor: ExecutorId) {
@@ -119,10 +120,18 @@ impl Machine {
         ) else {
             return;
         };
-        let attempt = id.attempt;
-        run.set(id.task, TaskState::Running { executor, attempt });
-        run.tasks[id.task as usize].attempts += 1;
-        *runner.tasks(run.stage.plan.wide) += 1;
+        let attempt = Running {
+            id,
+            executor,
+            wide: run.stage.plan.wide,
+            tick: self.now,
+            step: self.steps,
+        };
+        run.change(id.task, |task| {
+            task.running.push(attempt);
+            task.attempts += 1;
+        });
+        *runner.tasks(attempt.wide) += 1;
         let launch = Launch {
             id: Some(id),
             plan: run
@@ -130,9 +139,18 @@ impl Machine {
                 .insert(executor)
                 .then(|| run.stage.plan.clone()),
             inputs,
+            generation: job.generation,
         };
         self.send(executor, Message::Launch(launch));
+        self.charge(id.query, 1);
     }
+}
+
+fn least_busy<'a>(
+    executors: impl Iterator<Item = (ExecutorId, &'a Executor)>,
+) -> Option<ExecutorId> {
+    let found = executors.min_by_key(|(_, executor)| (executor.wide_tasks, executor.narrow_tasks));
+    found.map(|(id, _)| id)
 }
 
 /// Where a task's input lies, if it reads only some of an earlier stage's tasks.
@@ -141,12 +159,12 @@ fn home(job: &Job, inputs: &[Input]) -> Option<ExecutorId> {
         let Input::Shuffle { stage, tasks, .. } = input else {
             return None;
         };
-        let writers = &job.stages[stage].tasks;
+        let writers = job.stages[stage].tasks();
         let first = tasks
             .clone()
             .next()
             .filter(|_| tasks.len() < writers.len())?;
-        Some(writers[first as usize].state.location()?.executor)
+        Some(writers[first as usize].output.as_ref()?.location.executor)
     })
 }
 
@@ -157,20 +175,17 @@ fn locate(job: &Job, input: &Input) -> volley_proto::Input {
             stage,
             tasks,
             buckets,
-            ordered,
         } => {
-            let writers = &job.stages[stage].tasks[tasks.start as usize..tasks.end as usize];
-            let outputs = writers.iter().filter_map(|writer| match &writer.state {
-                // An empty output is not worth a call.
-                TaskState::Done { location, output } if output.rows > 0 => Some(location.clone()),
-                _ => None,
-            });
+            let writers = &job.stages[stage].tasks()[tasks.start as usize..tasks.end as usize];
+            let outputs = writers.iter().flat_map(|writer| &writer.output);
+            // An empty output is not worth a call.
+            let outputs = outputs.filter(|output| output.report.rows > 0);
+            let outputs = outputs.map(|output| output.location.clone());
             Kind::Shuffle(ShuffleInput {
                 outputs: outputs.collect(),
                 buckets: buckets
                     .clone()
                     .map(|Range { start, end }| BucketRange { start, end }),
-                ordered: *ordered,
             })
         }
     };

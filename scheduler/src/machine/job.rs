@@ -1,11 +1,12 @@
-//! One query's stages and tasks: which outputs exist, and which are needed.
+//! One query's stages: which outputs are needed, and who waits for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use volley_planner::{Input, Stage};
-use volley_proto::{AttemptId, ExecutorId, Location, Output, QueryId, StageId};
+use volley_planner::Stage;
+use volley_proto::{ExecutorId, Location, QueryId, StageId};
 
+use super::stage::{Running, StageRun};
 use super::{Command, Failure, Rows};
 
 #[derive(Debug, Default)]
@@ -13,7 +14,13 @@ pub struct Job {
     pub stages: BTreeMap<StageId, StageRun>,
     /// All that were ever sent a task.
     pub executors: BTreeSet<ExecutorId>,
+    /// How often each executor has failed this query.
+    pub blames: BTreeMap<ExecutorId, u32>,
     pub failure: Option<Failure>,
+    /// Counts the outputs that were replaced by ones that may differ.
+    pub generation: u32,
+    /// The tasks that it has launched plus the ticks that they ran, counted from what others had had.
+    pub service: f64,
     pub starved_ticks: u32,
     /// How many tasks of the last stage may run ahead of the client.
     pub window: u32,
@@ -25,128 +32,28 @@ pub struct Job {
     awaited: BTreeSet<StageId>,
 }
 
-#[derive(Debug)]
-pub struct StageRun {
-    pub stage: Stage,
-    pub tasks: Vec<Task>,
-    pub missing: BTreeSet<u32>,
-    pub running: usize,
-    /// The stages that it reads.
-    pub inputs: BTreeSet<StageId>,
-    /// The executors that have its plan.
-    pub informed: BTreeSet<ExecutorId>,
-    /// Whether rows of it have left, to the client or into a later plan, and cannot be taken back.
-    pub delivered: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct Task {
-    pub state: TaskState,
-    pub attempts: u32,
-    pub failures: u32,
-    /// Whether others may have read an earlier output of it.
-    pub has_committed: bool,
-    /// Where it should not run next, if there is a choice.
-    pub avoid: Option<ExecutorId>,
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub enum TaskState {
-    #[default]
-    Missing,
-    Running {
-        executor: ExecutorId,
-        attempt: u32,
-    },
-    Done {
-        location: Location,
-        output: Box<Output>,
-    },
-}
-
-impl TaskState {
-    pub fn is_running(&self) -> bool {
-        matches!(self, Self::Running { .. })
-    }
-
-    /// The executor that runs or ran the task, and the attempt.
-    pub fn holder(&self) -> Option<(ExecutorId, u32)> {
-        match self {
-            Self::Missing => None,
-            Self::Running { executor, attempt } => Some((*executor, *attempt)),
-            Self::Done { location, .. } => Some((location.executor, location.id?.attempt)),
-        }
-    }
-
-    /// Whether it would be lost with `executor`. Rows that came in the report would not.
-    pub fn depends_on(&self, executor: ExecutorId) -> bool {
-        let inline = matches!(self, Self::Done { output, .. } if output.inline_rows.is_some());
-        !inline && self.holder().is_some_and(|(holder, _)| holder == executor)
-    }
-
-    pub fn location(&self) -> Option<&Location> {
-        match self {
-            Self::Done { location, .. } => Some(location),
-            _ => None,
-        }
-    }
-}
-
-impl StageRun {
-    /// Returns the state that the task had.
-    pub fn set(&mut self, index: u32, state: TaskState) -> TaskState {
-        let task = &mut self.tasks[index as usize];
-        match state {
-            TaskState::Missing => drop(self.missing.insert(index)),
-            TaskState::Running { .. } => {
-                self.missing.remove(&index);
-                self.running += 1;
-            }
-            TaskState::Done { .. } => task.has_committed = true,
-        }
-        let before = std::mem::replace(&mut task.state, state);
-        self.running -= usize::from(before.is_running());
-        before
-    }
-
-    fn is_complete(&self) -> bool {
-        self.missing.is_empty() && self.running == 0
-    }
-}
-
 impl Job {
+    pub fn new(service: f64) -> Self {
+        Self {
+            service,
+            ..Self::default()
+        }
+    }
+
     pub fn add(&mut self, stage: Stage, is_last: bool) {
-        let inputs = stage
-            .tasks
-            .iter()
-            .flatten()
-            .filter_map(|input| match input {
-                Input::Shuffle { stage, .. } => Some(*stage),
-                Input::Share(_) => None,
-            });
         match is_last {
             true => self.reading = Some((stage.id, 0)),
             false => drop(self.awaited.insert(stage.id)),
         }
-        let run = StageRun {
-            tasks: stage.tasks.iter().map(|_| Task::default()).collect(),
-            missing: (0..stage.tasks.len() as u32).collect(),
-            running: 0,
-            inputs: inputs.collect(),
-            informed: BTreeSet::new(),
-            delivered: false,
-            stage,
-        };
-        self.stages.insert(run.stage.id, run);
+        self.stages.insert(stage.id, StageRun::new(stage));
     }
 
-    pub fn task(&mut self, id: AttemptId) -> Option<&mut Task> {
-        let stage = self.stages.get_mut(&id.stage)?;
-        stage.tasks.get_mut(id.task as usize)
+    pub fn attempts(&self) -> impl Iterator<Item = &Running> {
+        self.stages.values().flat_map(StageRun::attempts)
     }
 
-    pub fn running(&self) -> usize {
-        self.stages.values().map(|stage| stage.running).sum()
+    pub fn has_inputs(&self, stage: &StageRun) -> bool {
+        stage.inputs.iter().all(|id| self.stages[id].is_complete())
     }
 
     /// Moves the client on to `task`, and returns the stored outputs that it has now passed.
@@ -155,19 +62,12 @@ impl Job {
         let Some((stage, cursor)) = &mut self.reading else {
             return Vec::new();
         };
-        let passed = std::mem::replace(cursor, task) as usize..task as usize;
-        let passed = self.stages.get_mut(stage).map(|run| &mut run.tasks[passed]);
-        let passed = passed.into_iter().flatten();
-        passed
-            .filter_map(|task| match &mut task.state {
-                TaskState::Done { location, output } => output
-                    .inline_rows
-                    .take()
-                    .is_none()
-                    .then(|| location.clone()),
-                _ => None,
-            })
-            .collect()
+        let passed = std::mem::replace(cursor, task)..task;
+        let mut stage = self.stages.get_mut(stage);
+        let outputs =
+            passed.filter_map(|task| stage.as_mut()?.change(task, |it| it.output.take())?);
+        let stored = outputs.filter(|output| output.is_stored());
+        stored.map(|output| output.location).collect()
     }
 
     /// The stages, earliest first, that have needed tasks missing and all their inputs there; and
@@ -186,16 +86,12 @@ impl Job {
         // A stage reads only earlier ones, so one pass from the last finds all that is needed.
         while let Some((id, tasks)) = needed.pop_last() {
             let stage = &self.stages[&id];
-            if stage.missing.range(tasks.clone()).next().is_none() {
+            if stage.missing(tasks.clone()).next().is_none() {
                 continue;
             }
-            let lacking = stage.inputs.iter();
-            let mut lacking = lacking
-                .filter(|id| !self.stages[id].is_complete())
-                .peekable();
-            match lacking.peek() {
-                None => runnable.push((id, tasks)),
-                Some(_) => needed.extend(lacking.map(|&input| (input, 0..u32::MAX))),
+            match self.has_inputs(stage) {
+                true => runnable.push((id, tasks)),
+                false => needed.extend(stage.inputs.iter().map(|&input| (input, 0..u32::MAX))),
             }
         }
         runnable.reverse();
@@ -228,23 +124,21 @@ impl Job {
             let Some(stage) = self.stages.get_mut(id).filter(|stage| stage.is_complete()) else {
                 return true;
             };
-            stage.delivered = stage.stage.plan.inline_bytes.is_some();
-            let outputs = stage.tasks.iter().filter_map(|task| match &task.state {
-                TaskState::Done { output, .. } => Some(Output::clone(output)),
-                _ => None,
-            });
+            stage.delivered = stage.stage.shapes_plan;
+            let outputs = stage.tasks().iter().flat_map(|task| &task.output);
+            let outputs = outputs.map(|output| output.report.clone());
             commands.push(Command::Finished(query, *id, outputs.collect()));
             false
         });
         if self.reading_requested
             && let Some((stage, task)) = self.reading
             && let Some(stage) = self.stages.get_mut(&stage)
-            && let Some(TaskState::Done { location, output }) =
-                stage.tasks.get(task as usize).map(|task| &task.state)
+            && let Some(task) = stage.tasks().get(task as usize)
+            && let Some(output) = &task.output
         {
-            let rows = match &output.inline_rows {
+            let rows = match &output.report.inline_rows {
                 Some(rows) => Rows::Inline(rows.clone()),
-                None => Rows::Stored(location.clone()),
+                None => Rows::Stored(output.location.clone()),
             };
             stage.delivered = true;
             self.reading_requested = false;

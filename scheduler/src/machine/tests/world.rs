@@ -1,84 +1,89 @@
-//! Executors, planners and clients, reduced to what the machine can see of them.
+//! Executors, planners and clients around the machine. Whatever any of them could do next is an
+//! [`Action`], so a test chooses how late each message is.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use volley_planner::{Input, Stage};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use volley_planner::Input;
 use volley_proto::input::Kind;
 use volley_proto::report::Outcome;
 use volley_proto::scheduler_message::Kind as Message;
 use volley_proto::{
-    AttemptId, ExecutorId, Hello, InputLost, Launch, Output, QueryId, Report, StagePlan,
+    AttemptId, ExecutorId, Hello, InputLost, Launch, Location, Output, QueryId, Report, StageId,
+    Usage,
 };
 
+use super::plans::{BUCKETS, Plan, Row};
 use crate::machine::{Command, Event, Failure, Machine, Rows};
 
-/// Stages of these many tasks, each reading all of the one before. The first may be unrepeatable.
-pub fn chain(widths: &[u32], repeatable: bool) -> VecDeque<Stage> {
-    let stages = (0..).zip(widths).map(|(id, &width)| {
-        let input = (id > 0).then(|| Input::Shuffle {
-            stage: id - 1,
-            tasks: 0..widths[id as usize - 1],
-            buckets: None,
-            ordered: false,
-        });
-        Stage {
-            id,
-            plan: StagePlan {
-                wide: true,
-                ..StagePlan::default()
-            },
-            tasks: vec![Vec::from_iter(input); width as usize],
-            repeatable: repeatable || id > 0,
-        }
-    });
-    stages.collect()
-}
-
-/// The attempts of the first stage that an output was made from.
-type Lineage = BTreeSet<AttemptId>;
-
-#[derive(Debug)]
-pub struct Query {
-    stages: VecDeque<Stage>,
-    first: Stage,
-    result_tasks: usize,
-    pub read: Vec<Lineage>,
-    pub failure: Option<Failure>,
-}
-
-impl Query {
-    /// Whether the client has all of the result, made from all of the input, and from one version
-    /// of each output that may differ between attempts.
-    pub fn is_whole(&self) -> bool {
-        let attempts = Lineage::from_iter(self.read.iter().flatten().copied());
-        let tasks = BTreeSet::from_iter(attempts.iter().map(|id| id.task));
-        self.read.len() == self.result_tasks
-            && tasks.len() == self.first.tasks.len()
-            && (self.first.repeatable || attempts.len() == tasks.len())
-    }
+pub enum Action {
+    /// The executor takes the next message of its stream.
+    Receive(ExecutorId),
+    Finish(ExecutorId, Launch),
+    /// An event reaches the machine.
+    Tell(Event),
+    /// The client fetches rows.
+    Fetch(QueryId, Location),
 }
 
 #[derive(Default)]
+pub struct Executor {
+    inbox: VecDeque<Message>,
+    plans: BTreeSet<(QueryId, StageId)>,
+    /// With whether each is wide.
+    pub running: BTreeMap<AttemptId, bool>,
+    /// Each row with its bucket.
+    pub stored: BTreeMap<AttemptId, Vec<(u32, Row)>>,
+    pub frozen: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Query {
+    pub plan: Plan,
+    /// Added to the plan's stage numbers; it grows when the query starts over.
+    first_stage: StageId,
+    submitted: BTreeSet<StageId>,
+    finished: BTreeSet<StageId>,
+    tasks_read: u32,
+    pub rows: Vec<Row>,
+    /// `Some(Err(None))` if it was cancelled.
+    pub ending: Option<Result<(), Option<Failure>>>,
+}
+
 pub struct World {
     pub machine: Machine,
+    pub random: StdRng,
+    /// The live ones.
+    pub executors: BTreeMap<ExecutorId, Executor>,
     pub queries: BTreeMap<QueryId, Query>,
     /// Oldest first.
-    pub running: Vec<(ExecutorId, Launch)>,
-    pub stored: BTreeMap<AttemptId, (ExecutorId, Lineage)>,
-    pub launches: usize,
+    pub pending: Vec<Action>,
+    pub launches: Vec<(ExecutorId, AttemptId)>,
     pub plans_sent: usize,
     last_executor: ExecutorId,
 }
 
 impl World {
-    pub fn with_executors(count: u64) -> Self {
-        let mut world = Self::default();
-        (0..count).for_each(|_| world.join());
+    pub fn new(executors: u64, seed: u64) -> Self {
+        let mut world = Self {
+            machine: Machine::default(),
+            random: StdRng::seed_from_u64(seed),
+            executors: BTreeMap::new(),
+            queries: BTreeMap::new(),
+            pending: Vec::new(),
+            launches: Vec::new(),
+            plans_sent: 0,
+            last_executor: 0,
+        };
+        (0..executors).for_each(|_| world.join());
         world
     }
 
     pub fn join(&mut self) {
         self.last_executor += 1;
+        self.executors
+            .insert(self.last_executor, Executor::default());
         let hello = Hello {
             cores: 1,
             ..Hello::default()
@@ -86,121 +91,250 @@ impl World {
         self.step(Event::Joined(self.last_executor, hello));
     }
 
-    pub fn lose(&mut self, executor: ExecutorId) {
-        self.step(Event::Lost(executor, "killed".to_owned()));
+    /// The machine hears of it only later.
+    pub fn kill(&mut self, executor: ExecutorId) {
+        self.executors.remove(&executor);
+        self.pending
+            .push(Action::Tell(Event::Lost(executor, "killed".to_owned())));
     }
 
-    pub fn submit(&mut self, id: QueryId, stages: VecDeque<Stage>) {
-        let query = Query {
-            first: stages[0].clone(),
-            result_tasks: stages.back().unwrap().tasks.len(),
-            stages,
-            read: Vec::new(),
-            failure: None,
+    pub fn tick(&mut self) {
+        let awake = self
+            .executors
+            .iter()
+            .filter(|(_, executor)| !executor.frozen);
+        for id in Vec::from_iter(awake.map(|(&id, _)| id)) {
+            self.step(Event::Heartbeat(id, Usage::default()));
+        }
+        self.step(Event::Tick);
+    }
+
+    pub fn submit(&mut self, id: QueryId, plan: Plan) {
+        self.queries.entry(id).or_default().plan = plan;
+        self.submit_ready_stages(id);
+    }
+
+    pub fn end(&mut self, id: QueryId, ending: Result<(), Option<Failure>>) {
+        self.queries.get_mut(&id).unwrap().ending = Some(ending);
+        self.close(id);
+    }
+
+    /// As in the scheduler, a query's planner and client say no more once it is closed.
+    fn close(&mut self, id: QueryId) {
+        self.pending.retain(|action| match action {
+            Action::Fetch(query, _)
+            | Action::Tell(Event::Run(query, _) | Event::Stream(query, _))
+            | Action::Tell(Event::Read(query, _) | Event::Unreadable(query, ..)) => *query != id,
+            _ => true,
+        });
+        self.step(Event::Close(id));
+    }
+
+    /// Whether nothing but time can make it happen.
+    pub fn is_blocked(&self, action: &Action) -> bool {
+        let (Action::Receive(executor)
+        | Action::Finish(executor, _)
+        | Action::Fetch(_, Location { executor, .. })) = action
+        else {
+            return false;
         };
-        self.queries.insert(id, query);
-        for event in self.next_stage(id) {
-            self.step(event);
+        self.executors.get(executor).is_some_and(|it| it.frozen)
+    }
+
+    pub fn act(&mut self, index: usize) {
+        match self.pending.remove(index) {
+            Action::Receive(executor) => self.receive(executor),
+            Action::Finish(executor, launch) => self.finish(executor, &launch, None),
+            Action::Tell(event @ Event::Stream(query, _)) => {
+                self.step(event);
+                self.step(Event::Read(query, 0));
+            }
+            Action::Tell(event) => self.step(event),
+            Action::Fetch(query, at) => match self.stored(&at) {
+                Some(rows) => self.deliver(query, Vec::from_iter(rows.iter().map(|it| it.1))),
+                None => self.step(Event::Unreadable(query, at, "gone".to_owned())),
+            },
         }
     }
 
-    pub fn finish_tasks(&mut self, count: usize) {
-        (0..count).for_each(|_| self.report(0, None));
+    fn stored(&self, at: &Location) -> Option<&Vec<(u32, Row)>> {
+        self.executors.get(&at.executor)?.stored.get(&at.id?)
     }
 
-    pub fn run_to_end(&mut self) {
-        while !self.running.is_empty() {
-            self.report(0, None);
+    fn receive(&mut self, id: ExecutorId) {
+        let Some(executor) = self.executors.get_mut(&id) else {
+            return;
+        };
+        let mut forget = |chosen: &dyn Fn(&AttemptId) -> bool| {
+            executor.running.retain(|id, _| !chosen(id));
+            executor.stored.retain(|id, _| !chosen(id));
+        };
+        match executor.inbox.pop_front().unwrap() {
+            Message::Discard(discarded) => forget(&|id| *id == discarded),
+            Message::Release(query) => {
+                forget(&|id| id.query == query);
+                executor.plans.retain(|plan| plan.0 != query);
+            }
+            Message::Launch(launch) => {
+                let attempt @ AttemptId { query, stage, .. } = launch.id.unwrap();
+                executor
+                    .plans
+                    .extend(launch.plan.as_ref().map(|_| (query, stage)));
+                assert!(
+                    executor.plans.contains(&(query, stage)),
+                    "a task came with no plan"
+                );
+                let stages = &self.queries[&query].plan.stages;
+                let wide = stages[stage as usize % stages.len()].plan.wide;
+                assert!(
+                    !executor.running.values().any(|it| *it == wide),
+                    "executor {id} has no room"
+                );
+                executor.running.insert(attempt, wide);
+                self.pending.push(Action::Finish(id, launch));
+            }
+            Message::Welcome(_) | Message::Gone(_) => {}
         }
     }
 
-    /// Ends a running task with `outcome`, or else as its inputs allow.
-    pub fn report(&mut self, index: usize, outcome: Option<Outcome>) {
-        let (executor, launch) = self.running.remove(index);
-        let outcome = Some(outcome.unwrap_or_else(|| self.compute(executor, &launch)));
+    /// Ends a task with `outcome`, or else as its inputs allow.
+    pub fn finish(&mut self, executor: ExecutorId, launch: &Launch, outcome: Option<Outcome>) {
         let id = launch.id;
-        self.step(Event::Reported(executor, Report { id, outcome }));
+        let running = self.executors.get_mut(&executor).map(|it| &mut it.running);
+        if running.and_then(|running| running.remove(&id?)).is_some() {
+            let outcome = Some(outcome.unwrap_or_else(|| self.compute(executor, launch)));
+            self.pending.push(Action::Tell(Event::Reported(
+                executor,
+                Report { id, outcome },
+            )));
+        }
     }
 
     fn compute(&mut self, executor: ExecutorId, launch: &Launch) -> Outcome {
-        let id = launch.id.unwrap();
-        let mut lineage = Lineage::from_iter((id.stage == 0).then_some(id));
-        for input in &launch.inputs {
-            let Some(Kind::Shuffle(input)) = &input.kind else {
-                continue;
+        let (id, mut rows) = (launch.id.unwrap(), Vec::new());
+        for input in launch.inputs.iter().flat_map(|input| &input.kind) {
+            let input = match input {
+                Kind::Shuffle(input) => input,
+                Kind::Share(own) => {
+                    rows.extend_from_slice(own);
+                    continue;
+                }
             };
+            let buckets = input.buckets.map_or(0..BUCKETS, |it| it.start..it.end);
             for output in &input.outputs {
-                let Some((_, theirs)) = self.stored.get(&output.id.unwrap()) else {
+                let Some(theirs) = self.stored(output) else {
                     return Outcome::InputLost(InputLost {
                         stage: output.id.unwrap().stage,
                         executor: output.executor,
                         cause: "gone".to_owned(),
                     });
                 };
-                lineage.extend(theirs);
+                rows.extend(
+                    theirs
+                        .iter()
+                        .filter(|it| buckets.contains(&it.0))
+                        .map(|it| it.1),
+                );
             }
         }
-        self.stored.insert(id, (executor, lineage));
-        Outcome::Output(Output {
-            rows: 1,
+        let stages = &self.queries[&id.query].plan.stages;
+        let stage = id.stage as usize % stages.len();
+        let mut output = Output {
+            rows: rows.len() as u64,
             ..Output::default()
-        })
+        };
+        if stage + 1 == stages.len() && self.random.random_bool(0.5) {
+            output.inline_rows = Some(rows.into());
+            return Outcome::Output(output);
+        }
+        let routed = rows.into_iter().map(|row| match stages[stage].repeatable {
+            true => ((u32::from(row) + stage as u32) % BUCKETS, row),
+            false => (self.random.random_range(0..BUCKETS), row),
+        });
+        self.executors
+            .get_mut(&executor)
+            .unwrap()
+            .stored
+            .insert(id, routed.collect());
+        Outcome::Output(output)
     }
 
     pub fn step(&mut self, event: Event) {
-        let mut events = VecDeque::from([event]);
-        while let Some(event) = events.pop_front() {
-            for command in self.machine.step(event) {
-                events.extend(self.obey(command));
-            }
+        for command in self.machine.step(event) {
+            self.obey(command);
         }
     }
 
-    fn obey(&mut self, command: Command) -> Vec<Event> {
+    fn obey(&mut self, command: Command) {
         match command {
-            Command::Send(executor, Message::Launch(launch)) => {
-                let is_free = self.running.iter().all(|(busy, _)| *busy != executor);
-                assert!(is_free, "two wide tasks on executor {executor}");
-                self.launches += 1;
-                self.plans_sent += usize::from(launch.plan.is_some());
-                self.running.push((executor, launch));
+            Command::Send(id, message) => {
+                if let Message::Launch(launch) = &message {
+                    self.launches.push((id, launch.id.unwrap()));
+                    self.plans_sent += usize::from(launch.plan.is_some());
+                }
+                if let Some(executor) = self.executors.get_mut(&id) {
+                    executor.inbox.push_back(message);
+                    self.pending.push(Action::Receive(id));
+                }
             }
-            Command::Send(executor, Message::Discard(id)) => self.forget(executor, |it| it == id),
-            Command::Send(executor, Message::Release(query)) => {
-                self.forget(executor, |id| id.query == query);
+            Command::Disconnect(executor, ..) => drop(self.executors.remove(&executor)),
+            Command::Finished(query, stage, _) => {
+                self.queries.get_mut(&query).unwrap().finished.insert(stage);
+                self.submit_ready_stages(query);
             }
-            Command::Disconnect(executor, _) => self.forget(executor, |_| true),
-            Command::Finished(query, ..) => return self.next_stage(query),
-            Command::Readable(id, Rows::Stored(at)) => {
+            Command::Readable(query, Rows::Inline(rows)) => self.deliver(query, rows.into()),
+            Command::Readable(query, Rows::Stored(at)) => {
+                self.pending.push(Action::Fetch(query, at))
+            }
+            Command::Failed(id, Failure::Spoiled) if self.queries[&id].rows.is_empty() => {
+                self.close(id);
                 let query = self.queries.get_mut(&id).unwrap();
-                query.read.push(self.stored[&at.id.unwrap()].1.clone());
-                return vec![match query.read.len() == query.result_tasks {
-                    true => Event::Close(id),
-                    false => Event::Read(id, query.read.len() as u32),
-                }];
+                query.first_stage += query.plan.stages.len() as StageId;
+                query.tasks_read = 0;
+                self.submit_ready_stages(id);
             }
-            Command::Failed(id, failure) => {
-                self.queries.get_mut(&id).unwrap().failure = Some(failure);
-                return vec![Event::Close(id)];
-            }
-            _ => {}
+            Command::Failed(id, failure) => self.end(id, Err(Some(failure))),
+            Command::Ended(..) => {}
         }
-        Vec::new()
     }
 
-    fn forget(&mut self, executor: ExecutorId, chosen: impl Fn(AttemptId) -> bool) {
-        let kept = |holder, id| holder != executor || !chosen(id);
-        self.running
-            .retain(|(holder, launch)| kept(*holder, launch.id.unwrap()));
-        self.stored.retain(|id, (holder, _)| kept(*holder, *id));
+    fn deliver(&mut self, id: QueryId, rows: Vec<Row>) {
+        let query = self.queries.get_mut(&id).unwrap();
+        query.rows.extend(rows);
+        query.tasks_read += 1;
+        match query.tasks_read as usize == query.plan.stages.last().unwrap().tasks.len() {
+            true => self.end(id, Ok(())),
+            false => self
+                .pending
+                .push(Action::Tell(Event::Read(id, query.tasks_read))),
+        }
     }
 
-    fn next_stage(&mut self, query: QueryId) -> Vec<Event> {
-        let stages = &mut self.queries.get_mut(&query).unwrap().stages;
-        let stage = stages.pop_front().unwrap();
-        match stages.is_empty() {
-            true => vec![Event::Stream(query, stage), Event::Read(query, 0)],
-            false => vec![Event::Run(query, stage)],
+    fn submit_ready_stages(&mut self, id: QueryId) {
+        let query = self.queries.get_mut(&id).unwrap();
+        for mut stage in query.plan.stages.iter().cloned() {
+            let is_last = stage.id as usize + 1 == query.plan.stages.len();
+            stage.id += query.first_stage;
+            let mut is_ready = true;
+            for input in stage.tasks.iter_mut().flatten() {
+                if let Input::Shuffle { stage, .. } = input {
+                    *stage += query.first_stage;
+                    is_ready &= query.finished.contains(stage);
+                }
+            }
+            if is_ready && query.submitted.insert(stage.id) {
+                let event = if is_last { Event::Stream } else { Event::Run };
+                self.pending.push(Action::Tell(event(id, stage)));
+            }
         }
+    }
+}
+
+impl Query {
+    /// Whether the client has no row twice and, if it was told that they are all, every row.
+    pub fn counts_each_row_once(&self) -> bool {
+        let distinct = BTreeSet::from_iter(&self.rows).len();
+        distinct == self.rows.len()
+            && (self.ending != Some(Ok(())) || distinct == self.plan.rows as usize)
     }
 }
