@@ -10,9 +10,10 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use futures::FutureExt;
 use tokio::sync::mpsc;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Code, Status};
 use volley_net::{MAX_MESSAGE_BYTES, root_cause, status_cause};
 use volley_proto::control_client::ControlClient;
@@ -110,9 +111,9 @@ async fn work_until_cut_off(
                 Some(Incoming::Gone(peer)) => executor.peers.forget(&peer),
                 None => return Err(Status::unavailable("it ended the stream")),
             },
-            // An aborted task has been forgotten by the scheduler too.
+            // A cancelled task has been forgotten by the scheduler too.
             Some(joined) = work.tasks.join_next() => {
-                if let Some(report) = joined.ok().and_then(|(id, done)| work.finish(id, done)) {
+                if let Some(report) = joined.ok().flatten().and_then(|(id, done)| work.finish(id, done)) {
                     send(Outgoing::Report(report));
                 }
             }
@@ -127,13 +128,14 @@ struct Work {
     executor: Arc<Executor>,
     id: ExecutorId,
     queries: HashMap<QueryId, QueryWork>,
-    tasks: JoinSet<(AttemptId, Result<Done>)>,
+    tasks: JoinSet<Option<(AttemptId, Result<Done>)>>,
 }
 
 #[derive(Default)]
 struct QueryWork {
     plans: HashMap<StageId, Arc<StagePlan>>,
-    running: HashMap<AttemptId, AbortHandle>,
+    /// Dropping a guard stops its task, and one that has paused for its reader.
+    attempts: HashMap<AttemptId, DropGuard>,
     /// Of the latest divided stage only, so that tables do not pile up.
     tables: Option<(TableInputs, Arc<BroadcastTables>)>,
 }
@@ -173,6 +175,8 @@ impl Work {
         }
         let query = self.queries.entry(id.query).or_default();
         query.plans.extend(plan.map(|plan| (id.stage, plan.into())));
+        let cancelled = CancellationToken::new();
+        query.attempts.insert(id, cancelled.clone().drop_guard());
         let task = query.plans.get(&id.stage).cloned().map(|stage| Task {
             tables: stage
                 .wide
@@ -181,6 +185,7 @@ impl Work {
             inputs,
             this_executor: self.id,
             executor: Arc::clone(&self.executor),
+            cancelled: cancelled.clone(),
         });
         let run = async move {
             let task = task.ok_or_else(|| internal_datafusion_err!("a task came with no plan"))?;
@@ -189,15 +194,14 @@ impl Work {
                 .await
                 .map_err(panicked)?
         };
-        let run = run.map(move |done| (id, done));
-        let abort = self.tasks.spawn_on(run, &self.executor.compute);
-        query.running.insert(id, abort);
+        let run = cancelled.run_until_cancelled_owned(run.map(move |done| (id, done)));
+        self.tasks.spawn_on(run, &self.executor.compute);
     }
 
     /// Commits the attempt's output, unless the attempt was discarded meanwhile.
     fn finish(&mut self, id: AttemptId, done: Result<Done>) -> Option<Report> {
         let query = self.queries.get_mut(&id.query)?;
-        query.running.remove(&id)?;
+        query.attempts.get(&id)?;
         let outcome = match done {
             Ok((report, rows)) => {
                 if let Some(rows) = rows {
@@ -208,6 +212,7 @@ impl Work {
             Err(error) => {
                 // A table keeps the error that its build ended with.
                 query.tables = None;
+                query.attempts.remove(&id);
                 fault::outcome(&error)
             }
         };
@@ -219,14 +224,13 @@ impl Work {
 
     fn discard(&mut self, id: AttemptId) {
         if let Some(query) = self.queries.get_mut(&id.query) {
-            query.running.remove(&id).inspect(|task| task.abort());
+            query.attempts.remove(&id);
         }
         self.executor.store.discard(&id);
     }
 
     fn release(&mut self, released: QueryId) {
-        let query = self.queries.remove(&released).unwrap_or_default();
-        query.running.values().for_each(AbortHandle::abort);
+        let query = self.queries.remove(&released);
         let outputs = self.executor.store.release(|query| query == released);
         // Freeing gigabytes takes long enough to delay the next launch.
         tokio::task::spawn_blocking(move || drop((query, outputs)));

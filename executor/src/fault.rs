@@ -1,7 +1,7 @@
 //! Whose fault a failed task is, which decides whether the scheduler tries again.
 
 use datafusion::error::DataFusionError;
-use volley_operators::cause;
+use volley_operators::{Interrupted, cause};
 use volley_proto::InputLost;
 use volley_proto::report::Outcome;
 
@@ -28,6 +28,10 @@ pub fn outcome(error: &DataFusionError) -> Outcome {
     match cause(error) {
         Some(Fault::InputLost(lost)) => Outcome::InputLost(lost.clone()),
         Some(fault) => Outcome::ExecutorError(fault.to_string()),
+        // A paused task is cancelled under its reader when the control stream breaks.
+        None if cause::<Interrupted>(error).is_some() => {
+            Outcome::ExecutorError(Interrupted.to_string())
+        }
         None => Outcome::QueryError(error.strip_backtrace()),
     }
 }

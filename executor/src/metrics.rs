@@ -1,12 +1,16 @@
 //! What each operator measured during one task.
 
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::metrics::MetricValue;
 use volley_operators::{Plan, operators};
 use volley_proto::OperatorMetrics;
 
-/// One entry for each operator, parents first.
+/// One entry for each operator, parents first, without those that were added to make it yield.
 pub fn read(plan: &Plan) -> Vec<OperatorMetrics> {
-    operators(plan).into_iter().map(of_operator).collect()
+    let planned = operators(plan)
+        .into_iter()
+        .filter(|it| !it.is::<CooperativeExec>());
+    planned.map(of_operator).collect()
 }
 
 /// What was added since `before`: a join that shares its table also shares its counters.

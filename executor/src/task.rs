@@ -16,9 +16,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use volley_operators::{
-    Plan, ShuffleWriteExec, Written, codec, ipc, operators, options, scan, spill,
+    Plan, ShuffleWriteExec, Written, codec, interruptible, ipc, operators, options, scan, spill,
 };
 use volley_proto::{ExecutorId, Input, Output, StagePlan};
 
@@ -34,6 +35,7 @@ pub struct Task {
     pub tables: Option<Arc<BroadcastTables>>,
     pub this_executor: ExecutorId,
     pub executor: Arc<Executor>,
+    pub cancelled: CancellationToken,
 }
 
 /// The report of a task, and its rows unless they are in the report.
@@ -112,7 +114,7 @@ impl Task {
         {
             plan = FilterPushdown::new_post_optimization().optimize(plan, &options)?;
         }
-        plan = spill::within_memory(plan)?;
+        plan = spill::within_memory(interruptible(plan, &self.cancelled)?)?;
         if let Some(tables) = &self.tables {
             plan = tables.share(plan)?;
         }

@@ -21,6 +21,9 @@ const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 /// Whole batches fit a frame; the default of 16 KiB costs a system call for each.
 const MAX_FRAME_BYTES: u32 = 4 << 20;
 
+/// Calls that may be cancelled before the server has seen them. At the default of 20, cancelling one
+/// query's fetches could close a connection that other queries share.
+const MAX_EARLY_RESETS: usize = 4096;
 /// gRPC carries a status in a header, and clients refuse headers past 8 KiB.
 const MAX_STATUS_BYTES: usize = 2000;
 
@@ -60,6 +63,7 @@ pub fn endpoint(url: &str) -> Result<Endpoint, Error> {
 /// A gRPC server tuned like [`endpoint`].
 pub fn server() -> Server {
     Server::builder()
+        .http2_max_pending_accept_reset_streams(Some(MAX_EARLY_RESETS))
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(MAX_FRAME_BYTES)

@@ -5,6 +5,7 @@
 
 pub mod codec;
 pub mod expression;
+mod interrupt;
 pub mod ipc;
 pub mod key_filter;
 pub mod keys;
@@ -33,6 +34,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
+pub use interrupt::{Interrupted, interruptible};
 pub use route::{Routing, build_fingerprint};
 pub use shuffle_read::{ReadMode, ShuffleReadExec, ShuffleSource, Skew};
 pub use shuffle_write::{ShuffleWriteExec, Written};

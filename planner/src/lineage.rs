@@ -7,10 +7,10 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use volley_operators::expression::as_column;
+use volley_operators::window::window_exprs;
 use volley_operators::{Expr, Plan, TopPerGroupExec};
 
 use crate::joins::{Join, other};
-use crate::place::window_exprs;
 
 /// The inputs' columns that `output` has its value from. Taking all rows with some value out of one
 /// of them takes the output rows with that value out, and changes no other.

@@ -9,10 +9,8 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateOutputMode};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
 use volley_operators::expression::any_in_plan;
-use volley_operators::window::RunWindowExec;
+use volley_operators::window::{RunWindowExec, window_exprs};
 use volley_operators::{Plan, operators};
-
-use crate::place::window_exprs;
 
 pub fn is_repeatable(plan: &Plan) -> Result<bool> {
     Ok(!any_in_plan(plan, is_volatile)? && !operators(plan).into_iter().any(depends_on_arrival))

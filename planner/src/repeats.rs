@@ -13,10 +13,11 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use itertools::Itertools;
 use volley_operators::expression::any_in_plan;
 use volley_operators::parquet::ParquetScanExec;
+use volley_operators::window::window_exprs;
 use volley_operators::{Expr, Plan, ReadMode, codec, operators};
 
 use crate::cut::{Cutter, Exchange};
-use crate::place::{is_inside_recursion, window_exprs};
+use crate::place::is_inside_recursion;
 use crate::settings::Rewrite;
 
 impl Cutter<'_> {

@@ -17,9 +17,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 use volley_operators::expression::as_column;
 use volley_operators::window::Kind;
+use volley_operators::window::window_exprs;
 use volley_operators::{Expr, Plan, Ties, TopPerGroupExec};
-
-use crate::place::window_exprs;
 
 /// For more rows than this, a heap for each group is no cheaper than the sort.
 const MAX_COUNT: u64 = 10_000;

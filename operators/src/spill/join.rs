@@ -60,11 +60,14 @@ impl SpillingJoinExec {
             return Ok(Arc::new(self.clone()));
         }
         let inputs = self.children().into_iter().cloned().collect();
+        // The filter stays this task's own, since it stops when its task is cancelled.
+        let stock = first
+            .stock
+            .builder()
+            .with_filter(self.stock.filter().cloned());
         Ok(Arc::new(Self {
             table: Arc::clone(&first.table),
-            ..Self::new(Arc::new(
-                first.stock.builder().with_new_children(inputs)?.build()?,
-            ))
+            ..Self::new(Arc::new(stock.with_new_children(inputs)?.build()?))
         }))
     }
 

@@ -13,7 +13,7 @@ use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, SpillMetrics,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt};
 
@@ -21,6 +21,7 @@ use super::rows::Disk;
 use super::whole_partitions::WholePartitions;
 use crate::pack::used_bytes;
 use crate::stream::{Batches, given};
+use crate::window::window_exprs;
 use crate::{Expr, Plan};
 
 #[derive(Debug)]
@@ -31,8 +32,7 @@ pub struct SpillingWindowExec {
 
 impl SpillingWindowExec {
     pub fn of(operator: &Plan) -> Option<Self> {
-        let is_window = operator.is::<WindowAggExec>() || operator.is::<BoundedWindowAggExec>();
-        is_window.then(|| Self::new(Arc::clone(operator)))
+        window_exprs(operator).map(|_| Self::new(Arc::clone(operator)))
     }
 
     fn new(stock: Plan) -> Self {

@@ -20,6 +20,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
 use datafusion::physical_plan::execution_plan::{
     Boundedness, EmissionType, apply_expression_roots,
@@ -28,6 +29,7 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::proto::{
     ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
 };
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::windows::{
     decode_physical_window_expr, encode_physical_window_expr,
 };
@@ -44,6 +46,14 @@ use self::context::Context;
 use crate::codec::{decode_message, extension, only_child};
 use crate::stream::{Step, stepped};
 use crate::{Expr, Plan};
+
+/// The window functions of `operator`, if it is a window.
+pub fn window_exprs(operator: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
+    let bounded = operator
+        .downcast_ref()
+        .map(BoundedWindowAggExec::window_expr);
+    bounded.or_else(|| operator.downcast_ref().map(WindowAggExec::window_expr))
+}
 
 #[derive(Debug, Clone)]
 pub struct RunWindowExec {

@@ -24,8 +24,9 @@ use crate::settings::Rewrite;
 
 /// A filter that is expected to pass more of a scan is not worth testing.
 const MAX_PASS_RATE: f64 = 0.6;
-/// Every executor fetches all the keys.
+/// Every executor fetches all the keys, and holds them while it builds the filter.
 const MAX_KEYS: f64 = 32e6;
+const MEMORY_PER_KEY: f64 = 128.0;
 /// What a source row costs to store, and to send to one executor, in rows that it must drop.
 const STORE_COST: f64 = 0.5;
 const SEND_COST: f64 = 0.1;
@@ -142,10 +143,11 @@ impl Cutter<'_> {
     fn send_keys(&self, source: usize, inputs: &mut [Plan], links: &[Link]) -> Result<f64> {
         let plan = Arc::clone(&inputs[source]);
         let (schema, estimate) = (plan.schema(), self.estimator.of(&plan));
+        let max_keys = MAX_KEYS.min(self.capacity().memory_bytes as f64 / MEMORY_PER_KEY);
         let mut dropped_rows = 0.0;
         for Link { from, to } in links.iter().filter(|link| link.from.0 == source) {
             let field = schema.field(from.1);
-            if estimate.rows > MAX_KEYS || !KeyFilter::supports(field.data_type()) {
+            if estimate.rows > max_keys || !KeyFilter::supports(field.data_type()) {
                 continue;
             }
             let keys: Plan = match plan.downcast_ref::<ShuffleReadExec>() {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::physical_expr::Distribution;
-use datafusion::physical_expr::window::WindowExpr;
+
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -29,10 +29,10 @@ use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+
 use futures::future::{BoxFuture, try_join_all};
 use volley_operators::parquet::ParquetScanExec;
-use volley_operators::window::Calls;
+use volley_operators::window::{Calls, window_exprs};
 use volley_operators::{Plan, ReadMode, TopPerGroupExec};
 
 pub use self::layout::Buckets;
@@ -80,14 +80,6 @@ impl Fragment {
     fn limited(self, rows: usize) -> Self {
         Self::of(Arc::new(LocalLimitExec::new(self.plan, rows)), self.spread)
     }
-}
-
-/// The window functions of `operator`, if it is a window.
-pub fn window_exprs(operator: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
-    let bounded = operator
-        .downcast_ref()
-        .map(BoundedWindowAggExec::window_expr);
-    bounded.or_else(|| operator.downcast_ref().map(WindowAggExec::window_expr))
 }
 
 impl Cutter<'_> {
