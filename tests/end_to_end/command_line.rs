@@ -1,9 +1,8 @@
 //! `volley sql` and `volley cluster`.
 
 use std::net::TcpStream;
-use std::time::{Duration, Instant};
 
-use crate::harness::{ANY_PORTS, Cluster, PATIENCE, Server, Session, failure, stdout, volley};
+use crate::harness::{ANY_PORTS, Cluster, Server, Session, eventually, failure, stdout, volley};
 
 #[test]
 fn the_embedded_engine_reads_a_path_and_keeps_its_catalog_where_asked() {
@@ -56,12 +55,11 @@ async fn a_killed_cluster_takes_its_executors_with_it() {
     assert_eq!(on_loopback.count(), 3);
 
     drop(cluster);
-    let started = Instant::now();
     for url in urls {
-        while TcpStream::connect(&url["grpc://".len()..]).is_ok() {
-            assert!(started.elapsed() < PATIENCE, "{url} still listens");
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        eventually("the executor to exit", || {
+            TcpStream::connect(&url["grpc://".len()..]).is_err()
+        })
+        .await;
     }
 }
 

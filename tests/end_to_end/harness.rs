@@ -1,5 +1,6 @@
 //! Real scheduler and executor processes on loopback, and sessions with them.
 
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
@@ -15,10 +16,28 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const ANY_PORTS: [&str; 4] = ["--bind", "127.0.0.1:0", "--http", "127.0.0.1:0"];
 
+pub const ENDLESS: &str = "SELECT sum(value % 7) FROM generate_series(1, 1000000000000000)";
+pub const HELD: &str = "SELECT sum(operator_bytes + shuffle_bytes + spilled_bytes + running_tasks)
+                        FROM system.executors";
+
+/// `VOLLEY_BINARY` names another build to test, such as a release one.
 pub fn volley() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_volley"));
+    program(std::env::var_os("VOLLEY_BINARY").unwrap_or(env!("CARGO_BIN_EXE_volley").into()))
+}
+
+pub fn program(path: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(path);
     command.env_clear().env("RUST_LOG", "error");
     command
+}
+
+/// Waits until `holds`.
+pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "still waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }
 
 pub fn stdout(output: &Output) -> String {
@@ -71,27 +90,40 @@ pub struct Cluster {
 impl Cluster {
     /// With `executors` of one core each.
     pub async fn start(executors: usize) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let mut scheduler = start_scheduler(folder.path(), "127.0.0.1:0");
-        let mut cluster = Self {
-            url: scheduler.url(),
-            executors: Vec::new(),
-            scheduler,
-            folder,
-        };
+        let mut cluster = Self::of(volley(), &[]);
         for _ in 0..executors {
             cluster.add_executor(&["--cores", "1"]).await;
         }
         cluster
     }
 
+    /// With a scheduler that `command` runs, and no executor yet.
+    pub fn of(command: Command, flags: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut scheduler = start_scheduler(command, flags, folder.path(), "127.0.0.1:0");
+        Self {
+            url: scheduler.url(),
+            executors: Vec::new(),
+            scheduler,
+            folder,
+        }
+    }
+
     /// Returns once it has joined.
     pub async fn add_executor(&mut self, flags: &[&str]) {
-        let mut command = volley();
-        command.args(["executor", "--scheduler", &self.url]);
+        self.add_executor_of(volley(), &self.url.clone(), flags)
+            .await;
+    }
+
+    pub async fn add_executor_of(&mut self, mut command: Command, scheduler: &str, flags: &[&str]) {
+        command.args(["executor", "--scheduler", scheduler]);
         command.args(flags).arg("--work-dir").arg(self.path("work"));
         self.executors.push(Server::start(&mut command));
         self.await_executors().await;
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.executors.iter().chain([&self.scheduler])
     }
 
     pub async fn await_executors(&self) {
@@ -105,7 +137,12 @@ impl Cluster {
     pub async fn restart_scheduler(&mut self) {
         self.scheduler.0.kill().unwrap();
         self.scheduler.0.wait().unwrap();
-        self.scheduler = start_scheduler(self.folder.path(), &self.url["grpc://".len()..]);
+        self.scheduler = start_scheduler(
+            volley(),
+            &[],
+            self.folder.path(),
+            &self.url["grpc://".len()..],
+        );
         assert_eq!(self.scheduler.url(), self.url);
         self.await_executors().await;
     }
@@ -127,10 +164,9 @@ impl Cluster {
     }
 }
 
-fn start_scheduler(folder: &Path, address: &str) -> Server {
-    let mut command = volley();
+fn start_scheduler(mut command: Command, flags: &[&str], folder: &Path, address: &str) -> Server {
     command.args(["scheduler", "--bind", address, "--http", "127.0.0.1:0"]);
-    Server::start(command.arg("--state").arg(folder.join("state")))
+    Server::start(command.args(flags).arg("--state").arg(folder.join("state")))
 }
 
 pub struct Session(pub Client);

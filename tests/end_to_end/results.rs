@@ -6,11 +6,9 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Int64Type};
 use futures::TryStreamExt;
 
-use crate::harness::{Cluster, rows};
+use crate::harness::{Cluster, HELD, rows};
 
 const TICKETS: i64 = 400_000;
-const HELD: &str = "SELECT sum(operator_bytes + shuffle_bytes + spilled_bytes + running_tasks)
-                    FROM system.executors";
 
 /// `tickets(n, note)`, in which `n` takes each value below `TICKETS` once, in scattered order.
 async fn add_tickets(cluster: &Cluster) {
