@@ -1,15 +1,14 @@
 //! What each operator measured during one task.
 
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::metrics::MetricValue;
-use volley_operators::{Plan, operators};
+use volley_operators::{Plan, YieldingExec, operators};
 use volley_proto::OperatorMetrics;
 
 /// One entry for each operator, parents first, without those that were added to make it yield.
 pub fn read(plan: &Plan) -> Vec<OperatorMetrics> {
     let planned = operators(plan)
         .into_iter()
-        .filter(|it| !it.is::<CooperativeExec>());
+        .filter(|it| !it.is::<YieldingExec>());
     planned.map(of_operator).collect()
 }
 

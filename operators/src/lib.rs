@@ -34,7 +34,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
-pub use interrupt::{Interrupted, interruptible};
+pub use interrupt::{Interrupted, YieldingExec, interruptible};
 pub use route::{Routing, build_fingerprint};
 pub use shuffle_read::{ReadMode, ShuffleReadExec, ShuffleSource, Skew};
 pub use shuffle_write::{ShuffleWriteExec, Written};

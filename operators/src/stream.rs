@@ -14,7 +14,7 @@ use datafusion::physical_plan::metrics::BaselineMetrics;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::{Expr, Plan};
@@ -45,6 +45,16 @@ pub fn stepped(
         Ok(stream::iter(outputs).map(Ok))
     });
     Box::pin(RecordBatchStreamAdapter::new(schema, batches.try_flatten()))
+}
+
+/// Yields to the runtime now and then, after a batch. DataFusion's own does so before it polls, and
+/// 128 of those on top of each other use up Tokio's budget without ever reaching a leaf.
+pub fn yielding(
+    schema: SchemaRef,
+    batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let batches = batches.then(|batch| tokio::task::consume_budget().map(|()| batch));
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 /// A leaf that stands in for `input`. It gives `batches`, once, as whichever partition is asked for.

@@ -4,6 +4,7 @@
 //! batches that they give, and a loop that gives none tests a token as it evaluates.
 
 mod window;
+mod yielding;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -16,16 +17,17 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::coop::CooperativeExec;
+
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
 };
 use tokio_util::sync::CancellationToken;
 
+pub use self::yielding::YieldingExec;
 use crate::{Expr, Plan};
 
-/// The only operators that this adds are [`CooperativeExec`].
+/// The only operators that this adds are [`YieldingExec`].
 pub fn interruptible(plan: Plan, token: &CancellationToken) -> Result<Plan> {
     let guarded = |filter: Option<&JoinFilter>| {
         let filter = filter?;
@@ -45,9 +47,9 @@ pub fn interruptible(plan: Plan, token: &CancellationToken) -> Result<Plan> {
             } else if let Some(join) = operator.downcast_ref::<NestedLoopJoinExec>() {
                 let builder =
                     NestedLoopJoinExecBuilder::from(join).with_filter(guarded(join.filter()));
-                Arc::new(CooperativeExec::new(Arc::new(builder.build()?)))
+                Arc::new(YieldingExec(Arc::new(builder.build()?)))
             } else if operator.is::<CrossJoinExec>() || operator.is::<SortMergeJoinExec>() {
-                Arc::new(CooperativeExec::new(operator))
+                Arc::new(YieldingExec(operator))
             } else {
                 return window::interruptible(operator, token);
             },

@@ -7,11 +7,11 @@ use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::coop::make_cooperative;
+
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet, SpillMetrics};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
@@ -21,7 +21,7 @@ use tokio::sync::OnceCell;
 use super::hash_join::{Joiner, Table};
 use super::rows::Disk;
 use crate::sort::spilling_sort;
-use crate::stream::{Batches, given_rows};
+use crate::stream::{Batches, given_rows, yielding};
 use crate::{Expr, Plan};
 
 #[derive(Clone)]
@@ -157,10 +157,7 @@ impl ExecutionPlan for SpillingJoinExec {
     ) -> Result<SendableRecordBatchStream> {
         let joined = self.clone().join(partition, context).try_flatten_stream();
         // One probe batch may give rows for minutes, and a cancel must not wait for that.
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            joined,
-        ))))
+        Ok(yielding(self.schema(), joined))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
