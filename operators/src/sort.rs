@@ -88,7 +88,10 @@ impl MemorySortExec {
             let rows = rows.slice(start, batch_rows.min(rows.len() - start));
             Ok(take_record_batch(&all, &rows)?)
         });
-        Ok(stream::iter(batches).boxed())
+        // Only the output yields: 128 sorts that each did so on the way to their input would use up
+        // Tokio's budget, and never reach the scan.
+        let batches = RecordBatchStreamAdapter::new(schema, stream::iter(batches));
+        Ok(make_cooperative(Box::pin(batches)).boxed())
     }
 }
 
@@ -145,7 +148,7 @@ impl ExecutionPlan for MemorySortExec {
         let batches = self.clone().sort(partition, context).try_flatten_stream();
         let batches = batches.inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
         let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
-        Ok(make_cooperative(Box::pin(batches)))
+        Ok(Box::pin(batches))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
