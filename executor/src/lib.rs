@@ -139,11 +139,13 @@ fn base_state(memory: &Arc<Pool>, folder: &WorkFolder) -> Result<SessionState, D
     let runtime = volley_storage::runtime()
         .with_memory_pool(Arc::clone(memory) as Arc<dyn MemoryPool>)
         .with_disk_manager_builder(disk);
-    Ok(SessionStateBuilder::new()
+    let mut state = SessionStateBuilder::new()
         .with_default_features()
         .with_config(config)
         .with_runtime_env(runtime.build_arc()?)
-        .build())
+        .build();
+    volley_operators::functions::register(&mut state)?;
+    Ok(state)
 }
 
 /// A runtime that may be dropped from inside another.

@@ -5,6 +5,7 @@
 
 pub mod codec;
 pub mod expression;
+pub mod functions;
 mod interrupt;
 pub mod ipc;
 pub mod key_filter;

@@ -47,6 +47,7 @@ pub fn base_state() -> Result<SessionState> {
         .with_default_features()
         .with_config(config)
         .with_runtime_env(volley_storage::runtime().build_arc()?)
+        .with_analyzer_rule(Arc::new(logical::Corrections))
         .with_physical_optimizer_rules(stock_rules::rules())
         .build())
 }
@@ -90,6 +91,7 @@ impl Query {
         if settings.allows(Rewrite::ParquetScan) {
             plan = with_own_scans(plan, state.runtime_env()).await?;
         }
+        plan = logical::nans::in_stock_scans(plan, state.config_options())?;
         Ok(Self {
             plan: for_client(plan)?,
             state,

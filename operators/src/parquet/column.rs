@@ -21,6 +21,7 @@ use super::files::{Origin, RowGroup};
 use super::hybrid::corrupt;
 use super::pages::{self, Keyed};
 use super::selection::Selection;
+use crate::functions::nan;
 
 pub struct Column {
     content: Content,
@@ -43,13 +44,13 @@ struct Types {
 impl Types {
     fn cast(&self, array: ArrayRef) -> Result<ArrayRef> {
         if *array.data_type() == self.in_table {
-            return Ok(array);
+            return nan::canonical(array);
         }
         let strict = CastOptions {
             safe: false,
             ..CastOptions::default()
         };
-        Ok(cast_with_options(&array, &self.in_table, &strict)?)
+        nan::canonical(cast_with_options(&array, &self.in_table, &strict)?)
     }
 
     fn interpret(&self, stored: ArrayRef) -> Result<ArrayRef> {

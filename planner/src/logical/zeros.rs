@@ -5,8 +5,9 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::Sort;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
+
+use super::keeping_names;
 
 pub fn tie_in_orders(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let schema = match &node {
@@ -36,10 +37,8 @@ pub fn tie_in_orders(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
         let tied = tie_all_but_last(&mut sort.expr)?;
         return Ok(Transformed::new_transformed(node, tied));
     }
-    let names = NamePreserver::new(&node);
-    node.map_expressions(|expr| {
-        let name = names.save(&expr);
-        let changed = expr.transform_up(|mut part| {
+    keeping_names(node, |expr| {
+        expr.transform_up(|mut part| {
             let tied = match &mut part {
                 Expr::WindowFunction(call) => {
                     let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
@@ -49,7 +48,6 @@ pub fn tie_in_orders(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
                 _ => false,
             };
             Ok(Transformed::new_transformed(part, tied))
-        });
-        Ok(changed?.update_data(|expr| name.restore(expr)))
+        })
     })
 }

@@ -1,4 +1,4 @@
-//! A projection inside the scan of a recursion's work table could not be encoded.
+//! A projection inside the scan of a series, or of a recursion's work table, could not be encoded.
 
 use std::sync::Arc;
 
@@ -7,13 +7,12 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::functions_table::generate_series::GenerateSeriesTable;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, TableScan};
 
 pub fn unproject(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match node {
-        LogicalPlan::TableScan(mut scan)
-            if source_as_provider(&scan.source)?.is::<CteWorkTable>() =>
-        {
+        LogicalPlan::TableScan(mut scan) if loses_its_projection(&scan)? => {
             let columns = scan.projected_schema.columns().into_iter();
             let whole =
                 DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema());
@@ -24,4 +23,10 @@ pub fn unproject(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         }
         other => Ok(Transformed::no(other)),
     }
+}
+
+fn loses_its_projection(scan: &TableScan) -> Result<bool> {
+    let table = source_as_provider(&scan.source)?;
+    let drops_all = scan.projected_schema.fields().is_empty();
+    Ok(table.is::<CteWorkTable>() || table.is::<GenerateSeriesTable>() && drops_all)
 }

@@ -1,0 +1,16 @@
+//! Functions that the planner puts into plans. SQL cannot name them.
+
+pub mod nan;
+pub mod sliding;
+
+use datafusion::error::Result;
+use datafusion::execution::FunctionRegistry;
+
+/// Lets a plan that calls them be decoded.
+pub fn register(registry: &mut dyn FunctionRegistry) -> Result<()> {
+    registry.register_udf(nan::function())?;
+    for function in sliding::functions() {
+        registry.register_udaf(function)?;
+    }
+    Ok(())
+}
