@@ -1,21 +1,26 @@
 //! From text to one statement, within limits that keep any text from overflowing a stack.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::sql::parser::{DFParserBuilder, ParserInput, Statement};
-use datafusion::sql::sqlparser::ast::{ObjectName, visit_relations};
+use datafusion::sql::parser::{
+    CopyToSource, CopyToStatement, DFParserBuilder, ParserInput, Statement,
+};
+use datafusion::sql::sqlparser::ast::{ObjectName, VisitMut, VisitorMut};
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use crate::limits::{self, CHAIN};
+
 const MAX_SQL_BYTES: usize = 4 << 20;
-/// The parser limits brackets, but `a + b + c + ...` nests as deep as it is long.
-const MAX_CHAINED_OPERATORS: usize = 2000;
+/// However high a session sets the parser's limit.
+const MAX_NESTING: usize = 200;
 
 /// The statement, and those of its table names that are written as paths.
 pub fn parse(sql: &str, options: &ConfigOptions) -> Result<(Statement, BTreeSet<String>)> {
@@ -27,29 +32,91 @@ pub fn parse(sql: &str, options: &ConfigOptions) -> Result<(Statement, BTreeSet<
         .ok_or_else(|| plan_datafusion_err!("there is no SQL dialect {}", options.dialect))?;
     let tokens = Tokenizer::new(dialect.as_ref(), sql).tokenize_with_location();
     let mut tokens = tokens.map_err(ParserError::from)?;
-    if longest_chain(&tokens) > MAX_CHAINED_OPERATORS {
-        return plan_err!(
-            "more than {MAX_CHAINED_OPERATORS} operators, joins or unions are chained; \
-             an IN list or VALUES has no such limit"
-        );
-    }
+    CHAIN.check(longest_chain(&tokens))?;
     number_question_marks(&mut tokens);
-    let mut statements = DFParserBuilder::new(ParserInput::Tokens(tokens))
+    let nesting = options.recursion_limit.get().min(MAX_NESTING);
+    let is_deep = 2 * deepest_nesting(&tokens) >= nesting;
+    let statements = DFParserBuilder::new(ParserInput::Tokens(tokens))
         .with_dialect(dialect.as_ref())
-        .with_recursion_limit(options.recursion_limit.get())
+        .with_recursion_limit(nesting)
         .build()?
-        .parse_statements()?;
+        .parse_statements();
+    let mut statements = statements.map_err(|error| {
+        let over = format!(
+            "over the limit of {nesting} levels of nesting; \
+             datafusion.sql_parser.recursion_limit sets it, up to {MAX_NESTING}"
+        );
+        match error.to_string().contains("RecursionLimit") {
+            true => plan_datafusion_err!("the statement is {over}"),
+            // At its limit the parser tries other readings, and reports why those fail.
+            false if is_deep => error.context(format!("the statement may be {over}")),
+            false => error,
+        }
+    })?;
     match (statements.pop_front(), statements.is_empty()) {
-        (Some(statement), true) => {
-            let paths = paths(&statement);
-            Ok((statement, paths))
+        (Some(mut statement), true) => {
+            limits::check_syntax(&mut statement)?;
+            let mut paths = Paths::default();
+            let ControlFlow::Continue(()) = visit(&mut statement, &mut paths);
+            Ok((statement, paths.0))
         }
         (Some(_), false) => plan_err!("a call takes one statement, and this has several"),
         (None, _) => plan_err!("the statement is empty"),
     }
 }
 
-/// A bound on how deep the syntax tree nests.
+/// Shows `visitor` every query and expression that DataFusion would plan.
+pub(crate) fn visit<V: VisitorMut>(
+    statement: &mut Statement,
+    visitor: &mut V,
+) -> ControlFlow<V::Break> {
+    match statement {
+        Statement::Statement(statement) => statement.visit(visitor),
+        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
+        Statement::CopyTo(CopyToStatement {
+            source: CopyToSource::Query(query),
+            ..
+        }) => query.visit(visitor),
+        Statement::CreateExternalTable(table) => {
+            table.columns.visit(visitor)?;
+            table.order_exprs.visit(visitor)
+        }
+        _ => ControlFlow::Continue(()),
+    }
+}
+
+/// Of brackets, `CASE` and `NOT`.
+fn deepest_nesting(tokens: &[TokenWithSpan]) -> usize {
+    let (mut open, mut negations, mut deepest) = (0_usize, 0, 0);
+    for token in tokens.iter().map(|token| &token.token) {
+        match (token, keyword(token)) {
+            (Token::Whitespace(_), _) => continue,
+            (_, Some(Keyword::NOT)) => {
+                negations += 1;
+                continue;
+            }
+            (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Some(Keyword::CASE)) => {
+                open += 1
+            }
+            (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, Some(Keyword::END)) => {
+                open = open.saturating_sub(1)
+            }
+            _ => {}
+        }
+        deepest = deepest.max(open + std::mem::take(&mut negations));
+    }
+    deepest
+}
+
+fn keyword(token: &Token) -> Option<Keyword> {
+    match token {
+        Token::Word(word) => Some(word.keyword),
+        _ => None,
+    }
+}
+
+/// A bound on how deep the syntax tree nests. The parser limits brackets, but `a + b + c + ...` nests
+/// as deep as it is long.
 fn longest_chain(tokens: &[TokenWithSpan]) -> usize {
     /// What one pair of brackets holds so far.
     #[derive(Default)]
@@ -69,11 +136,7 @@ fn longest_chain(tokens: &[TokenWithSpan]) -> usize {
     while tokens.peek().is_some() || !outer.is_empty() {
         use Keyword::*;
         let token = tokens.next().unwrap_or(&Token::RParen);
-        let keyword = match token {
-            Token::Word(word) => Some(word.keyword),
-            _ => None,
-        };
-        match (token, keyword) {
+        match (token, keyword(token)) {
             (Token::LParen | Token::LBracket | Token::LBrace, _) => {
                 level.operators += 1;
                 outer.push(std::mem::take(&mut level));
@@ -112,23 +175,21 @@ fn number_question_marks(tokens: &mut [TokenWithSpan]) {
     }
 }
 
-fn paths(statement: &Statement) -> BTreeSet<String> {
-    let mut paths = BTreeSet::new();
-    let note = |name: &ObjectName| {
+#[derive(Default)]
+struct Paths(BTreeSet<String>);
+
+impl VisitorMut for Paths {
+    type Break = Infallible;
+
+    fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<Infallible> {
         if let [part] = name.0.as_slice()
             && let Some(name) = part.as_ident()
             && (name.quote_style == Some('\'') || name.value.contains(['.', '/']))
         {
-            paths.insert(name.value.clone());
+            self.0.insert(name.value.clone());
         }
-        ControlFlow::<()>::Continue(())
-    };
-    match statement {
-        Statement::Statement(statement) => drop(visit_relations(statement, note)),
-        Statement::Explain(explain) => return self::paths(&explain.statement),
-        _ => {}
+        ControlFlow::Continue(())
     }
-    paths
 }
 
 #[cfg(test)]

@@ -13,11 +13,10 @@ use volley_storage::FileTable;
 
 use super::{CATALOG, Catalog, Definitions, Entry, PUBLIC, Resolver, SYSTEM};
 
-/// The settings, by prefix, that a view keeps.
-const VIEW_OPTIONS: [&str; 2] = [
-    "datafusion.catalog.default_schema",
-    "datafusion.sql_parser.",
-];
+/// Whether a view takes the setting from its creator, and not from its reader.
+pub(super) fn is_kept_by_views(setting: &str) -> bool {
+    setting == "datafusion.catalog.default_schema" || setting.starts_with("datafusion.sql_parser.")
+}
 
 impl Catalog {
     pub async fn apply(&self, statement: DdlStatement, session: &Resolver) -> Result<()> {
@@ -84,7 +83,7 @@ impl Catalog {
             return plan_err!("a view cannot have parameters");
         }
         let mut options = session.options.clone();
-        options.retain(|name, _| VIEW_OPTIONS.iter().any(|kept| name.starts_with(kept)));
+        options.retain(|name, _| is_kept_by_views(name));
         let sql = view.definition.unwrap_or_default();
         let name = session.full_name(view.name);
         self.change(async |definitions| {

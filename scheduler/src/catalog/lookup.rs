@@ -1,6 +1,6 @@
 //! How one statement finds its tables: in a snapshot of the catalog, or at a quoted path.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,7 +9,7 @@ use datafusion::catalog::{
 };
 use datafusion::common::{ResolvedTableReference, TableReference, internal_err, plan_err};
 use datafusion::datasource::{TableType, ViewTable};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::{DataFusionError, Result, SharedResult};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::parser::Statement as Parsed;
@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use volley_operators::options::{self, Options};
 use volley_storage::{FileTable, Table};
 
+use super::ddl::is_kept_by_views;
 use super::{CATALOG, Definitions, Entry, SYSTEM, system};
 use crate::cluster::Cluster;
 
@@ -34,6 +35,8 @@ pub struct Resolver {
     cluster: Arc<Cluster>,
     /// The views that are being expanded, outermost first.
     views: Vec<String>,
+    /// Those within the outermost, by name, so that each is planned once however many paths reach it.
+    expanded: Arc<Mutex<HashMap<String, SharedResult<Table>>>>,
 }
 
 impl Resolver {
@@ -52,6 +55,7 @@ impl Resolver {
             definitions,
             cluster,
             views: Vec::new(),
+            expanded: Arc::default(),
         })
     }
 
@@ -87,10 +91,9 @@ impl Resolver {
         catalogs.register_catalog(CATALOG.to_owned(), Arc::new(lookup.clone()));
         let mut state = self.state.clone();
         state.register_catalog_list(Arc::new(catalogs));
-        match state.statement_to_plan(statement).await {
+        match volley_planner::logical_plan(&state, statement).await {
             Ok(plan) => Ok((state, plan)),
-            // Why a table was not found says more than that it was not.
-            Err(error) => Err(lookup.0.first_error.lock().take().unwrap_or(error)),
+            Err(error) => Err(lookup.0.explained(error)),
         }
     }
 
@@ -103,7 +106,7 @@ impl Resolver {
         Lookup(Arc::new(Statement {
             resolver: self.clone(),
             paths,
-            first_error: Mutex::default(),
+            failures: Mutex::default(),
         }))
     }
 
@@ -132,10 +135,30 @@ impl Resolver {
         if self.views.len() >= MAX_VIEW_DEPTH {
             return plan_err!("views are nested more than {MAX_VIEW_DEPTH} deep");
         }
-        let mut inner = self.clone();
-        inner.state = options::apply(&self.base, options)?;
-        inner.views.push(name.clone());
-        let planned = inner.plan(sql).await;
+        if self.views.is_empty() {
+            let outermost = Self {
+                expanded: Arc::default(),
+                ..self.clone()
+            };
+            return outermost.expand(&name, sql, options).await;
+        }
+        if let Some(known) = self.expanded.lock().get(&name) {
+            return known.clone().map_err(DataFusionError::Shared);
+        }
+        let view = self.clone().expand(&name, sql, options).await;
+        let view = view.map_err(Arc::new);
+        self.expanded.lock().insert(name, view.clone());
+        view.map_err(DataFusionError::Shared)
+    }
+
+    async fn expand(mut self, name: &str, sql: &str, options: &Options) -> Result<Table> {
+        // Executors know only the reader's settings, such as its time zone.
+        let mut merged = self.options.clone();
+        merged.retain(|setting, _| !is_kept_by_views(setting));
+        merged.extend(options.clone());
+        self.state = options::apply(&self.base, &merged)?;
+        self.views.push(name.to_owned());
+        let planned = self.plan(sql).await;
         match planned.map_err(|error| error.context(format!("view {name}")))? {
             (_, LogicalPlan::Ddl(DdlStatement::CreateView(view))) => {
                 let plan = Arc::unwrap_or_clone(view.input);
@@ -151,7 +174,19 @@ struct Statement {
     resolver: Resolver,
     /// The table names in it that are written as paths.
     paths: BTreeSet<String>,
-    first_error: Mutex<Option<DataFusionError>>,
+    /// The tables that could not be opened, by full name.
+    failures: Mutex<Vec<(String, DataFusionError)>>,
+}
+
+impl Statement {
+    /// Why a table was not found says more than that it was not. Other failures may be beside the
+    /// point, since DataFusion also looks up the name that a statement creates.
+    fn explained(&self, error: DataFusionError) -> DataFusionError {
+        let text = error.to_string();
+        let mut failures = std::mem::take(&mut *self.failures.lock()).into_iter();
+        let cause = failures.find(|(name, _)| text.contains(&format!("'{name}' not found")));
+        cause.map_or(error, |(_, cause)| cause)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -212,7 +247,8 @@ impl SchemaProvider for Schema {
     /// Never fails, so that a broken view can be replaced and does not break listings.
     async fn table(&self, name: &str) -> Result<Option<Table>> {
         Ok(self.find(name).await.unwrap_or_else(|error| {
-            self.statement.first_error.lock().get_or_insert(error);
+            let name = TableReference::full(CATALOG, self.name.as_str(), name).to_string();
+            self.statement.failures.lock().push((name, error));
             None
         }))
     }

@@ -1,0 +1,39 @@
+//! From a parsed statement to its logical plan.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+
+use crate::limits::{self, Expansions};
+use crate::select_list;
+
+/// DataFusion's plan for `statement`, with aliases usable in their own select list. A plan that would
+/// take too long to optimise is refused.
+pub async fn logical_plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+    let mut state = state.clone();
+    let view_text = match &statement {
+        Statement::Statement(inner) if matches!(**inner, ast::Statement::CreateView(_)) => {
+            Some(inner.to_string())
+        }
+        _ => None,
+    };
+    let folds_case = state.config_options().sql_parser.enable_ident_normalization;
+    if let Some(planner) = select_list::mark(&mut statement, folds_case) {
+        let mut builder = SessionStateBuilder::new_from_existing(state);
+        let planners = builder.expr_planners().get_or_insert_default();
+        planners.insert(0, Arc::new(planner));
+        state = builder.build();
+    }
+    state.register_relation_planner(Arc::new(Expansions::default()))?;
+    let mut plan = state.statement_to_plan(statement).await?;
+    limits::check_plan(&plan)?;
+    if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
+        // DataFusion's text would have the marks in it.
+        view.definition = view_text;
+    }
+    Ok(plan)
+}
