@@ -24,6 +24,10 @@ async fn a_bad_statement_is_explained_and_harms_nobody() {
         ("SELECT sum(1 / (id - 777)) FROM parcels", "Divide by zero"),
         ("SELECT town::int FROM depots", "Cannot cast"),
         ("SELECT (SELECT id FROM parcels)", "more than one row"),
+        (
+            "SELECT (SELECT id FROM parcels p WHERE p.depot = d.depot ORDER BY id LIMIT 1) FROM depots d",
+            "QUALIFY",
+        ),
         ("SELECT $1", "1 parameters"),
         ("SET volley.shuffle_partitions = 0", "1 to 4096"),
         ("SET volley.broadcast_bytes = 'lots'", "lots"),
@@ -45,23 +49,6 @@ async fn a_table_whose_folder_is_gone_does_not_read_as_empty() {
     std::fs::remove_dir_all(cluster.path("depots")).unwrap();
     let error = cluster.session().await.error("SELECT * FROM depots").await;
     assert!(error.contains("depots/: No such file"), "{error}");
-}
-
-#[tokio::test]
-async fn deep_statements_run_up_to_the_limit_and_are_refused_past_it() {
-    let cluster = Cluster::start(1).await.with_parcels().await;
-    let session = cluster.staged_session().await;
-    let sum = |terms| {
-        format!(
-            "SELECT id{} FROM parcels WHERE id = 1",
-            " + id".repeat(terms)
-        )
-    };
-    assert_eq!(session.rows(&sum(300)).await, ["301"]);
-    assert!(session.error(&sum(100_000)).await.contains("chained"));
-    let brackets = format!("SELECT {}1{}", "(".repeat(500), ")".repeat(500));
-    let error = session.error(&brackets).await.to_lowercase();
-    assert!(error.contains("recursion"), "{error}");
 }
 
 #[tokio::test]

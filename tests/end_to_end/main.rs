@@ -1,16 +1,19 @@
 //! Tests of the `volley` binary, as users run it. They form one program, because each costs a link.
 #![cfg(test)]
 
+mod aliases;
 mod benchmarks;
 mod catalog;
 mod chaos;
 mod command_line;
+mod corrections;
 mod differential;
 mod distribution;
 mod errors;
 mod fixture;
 mod functions;
 mod harness;
+mod limits;
 mod load;
 mod memory;
 mod observing;
@@ -19,3 +22,4 @@ mod process;
 mod recovery;
 mod results;
 mod rewrites;
+mod semantics;
