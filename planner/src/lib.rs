@@ -31,6 +31,7 @@ mod stage;
 mod stock_rules;
 mod tasks;
 mod top_per_group;
+mod using;
 
 pub use explain::explain;
 pub use output::client_schema;

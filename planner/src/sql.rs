@@ -9,9 +9,10 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use crate::limits::{self, Expansions};
-use crate::select_list;
+use crate::{select_list, using};
 
-/// DataFusion's plan for `statement`, with aliases usable in their own select list. A plan that would
+/// DataFusion's plan for `statement`, with aliases usable in their own select list and the keys of
+/// `USING` read from the correct table. A plan that would
 /// take too long to optimise is refused.
 pub async fn logical_plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     let mut state = state.clone();
@@ -29,8 +30,16 @@ pub async fn logical_plan(state: &SessionState, mut statement: Statement) -> Res
         state = builder.build();
     }
     state.register_relation_planner(Arc::new(Expansions::default()))?;
+    let keys = using::mark(&mut statement);
+    let has_keys = keys.is_some();
+    if let Some(keys) = keys {
+        state.register_relation_planner(Arc::new(keys))?;
+    }
     let mut plan = state.statement_to_plan(statement).await?;
     limits::check_plan(&plan)?;
+    if has_keys {
+        plan = using::without_stand_ins(plan)?;
+    }
     if let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = &mut plan {
         // DataFusion's text would have the marks in it.
         view.definition = view_text;

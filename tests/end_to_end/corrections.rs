@@ -1,4 +1,4 @@
-//! Answers about floats and times that stock DataFusion gets wrong.
+//! Answers about floats, times and join keys that stock DataFusion gets wrong.
 
 use arrow::array::AsArray;
 use arrow::compute::concat_batches;
@@ -115,4 +115,42 @@ async fn a_series_can_be_read_for_its_rows_alone() {
     let cluster = Cluster::start(1).await;
     let sql = "SELECT count(*) FROM range(10), generate_series(1, 3)";
     assert_eq!(cluster.session().await.rows(sql).await, ["30"]);
+}
+
+#[tokio::test]
+async fn the_key_of_an_outer_join_comes_from_the_side_that_has_the_row() {
+    let cluster = Cluster::start(2).await;
+    let session = cluster.staged_session().await;
+    for (name, keys) in [("z", "(1), (2)"), ("b", "(2), (3)"), ("c", "(3), (4)")] {
+        session
+            .run(&format!("CREATE VIEW {name}(k) AS VALUES {keys}"))
+            .await;
+    }
+    for (sql, expected) in [
+        ("SELECT * FROM z LEFT JOIN b USING (k)", "1; 2"),
+        ("SELECT * FROM z NATURAL RIGHT JOIN b", "2; 3"),
+        (
+            "SELECT k, z.k + 0, b.k + 0 FROM z FULL JOIN b USING (k)",
+            "1, 1, NULL; 2, 2, 2; 3, NULL, 3",
+        ),
+        (
+            "SELECT k, count(*) FROM z FULL JOIN b USING (k) GROUP BY k HAVING k > 2",
+            "3, 1",
+        ),
+        (
+            "SELECT * FROM z FULL JOIN b USING (k) FULL JOIN c USING (k)",
+            "1; 2; 3; 4",
+        ),
+        (
+            "SELECT * FROM c JOIN (z FULL JOIN b USING (k)) USING (k)",
+            "3",
+        ),
+        (
+            "SELECT k FROM z JOIN b USING (k) JOIN z y USING (k) LEFT JOIN c USING (k)",
+            "2",
+        ),
+    ] {
+        let sql = format!("{sql} ORDER BY 1");
+        assert_eq!(session.rows(&sql).await.join("; "), expected, "{sql}");
+    }
 }

@@ -9,6 +9,7 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::{CHAIN, JOINS, REPEATS, STEP_DEPTH, STEPS, SUBQUERY_DEPTH, TYPE_DEPTH, TYPE_FIELDS};
+use crate::using::is_stand_in;
 
 /// Returns how many steps and terms the plan has. The walk ends at the first limit that is passed.
 pub fn check_plan(plan: &LogicalPlan) -> Result<usize> {
@@ -210,10 +211,10 @@ fn is_coalesce(call: &ScalarFunction) -> bool {
 
 /// How many joins or windows the step becomes.
 fn joins(node: &LogicalPlan) -> Result<usize> {
-    let mut joins = usize::from(matches!(
-        node,
-        LogicalPlan::Join(_) | LogicalPlan::Window(_)
-    ));
+    let mut joins = usize::from(match node {
+        LogicalPlan::Join(join) => !is_stand_in(join),
+        _ => matches!(node, LogicalPlan::Window(_)),
+    });
     node.apply_expressions(|expr| {
         expr.apply(|part| {
             joins += usize::from(match part {
