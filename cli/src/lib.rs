@@ -2,6 +2,7 @@
 //!
 //! A program that calls [`Volley::main`] is that command, with any SQL functions of its own.
 
+mod allocator;
 mod config;
 mod report;
 mod server;
@@ -19,9 +20,6 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use volley_operators::UserFunctions;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// How long blocking work, such as deleting spill files, may delay the exit.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(1);
@@ -123,6 +121,7 @@ fn run(functions: UserFunctions) -> Result<ExitCode> {
         .enable_all()
         .build()
         .context("cannot start the runtime")?;
+    runtime.spawn(allocator::trim_now_and_then());
     let outcome = runtime.block_on(command.run(functions));
     runtime.shutdown_timeout(SHUTDOWN_WAIT);
     outcome

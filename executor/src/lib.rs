@@ -10,6 +10,7 @@ mod flight;
 mod machine;
 mod memory;
 mod metrics;
+mod resident;
 mod source;
 mod store;
 mod task;
@@ -51,6 +52,8 @@ pub struct Options {
     pub memory: u64,
     pub work_dir: PathBuf,
     pub functions: UserFunctions,
+    /// Has the allocator give back what is free.
+    pub release_memory: fn(),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -99,6 +102,12 @@ pub async fn serve(
     })?;
     let share = |share: f64| options.memory as f64 * share;
     let memory = Arc::new(Pool::new(share(OPERATOR_SHARE) as usize, cores.get()));
+    let watch = resident::Watch {
+        limit: options.memory,
+        cores: cores.get(),
+        release: options.release_memory,
+    };
+    watch.start(&memory)?;
     let compute = Compute::start(cores)?;
     let executor = Arc::new(Executor {
         cores,

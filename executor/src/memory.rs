@@ -18,6 +18,7 @@ pub struct Pool {
     limit: usize,
     pub floor: usize,
     reserved: AtomicUsize,
+    overrun: AtomicUsize,
 }
 
 impl Pool {
@@ -26,7 +27,13 @@ impl Pool {
             limit,
             floor: limit / cores / FLOOR_PARTS,
             reserved: AtomicUsize::new(0),
+            overrun: AtomicUsize::new(0),
         }
+    }
+
+    /// The process is this much too large, so operators that can spill are to leave it free too.
+    pub fn set_overrun(&self, bytes: usize) {
+        self.overrun.store(bytes.min(self.limit / 2), Relaxed);
     }
 
     /// Whether what is only kept to save time should go.
@@ -51,7 +58,7 @@ impl MemoryPool for Pool {
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         let wanted = reservation.size().saturating_add(bytes);
         let to_leave = match reservation.consumer().can_spill() {
-            true => wanted,
+            true => wanted.saturating_add(self.overrun.load(Relaxed)),
             false => 0,
         };
         let grown = |reserved: usize| {

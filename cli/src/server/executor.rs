@@ -106,6 +106,7 @@ pub async fn run(args: Args, functions: UserFunctions) -> Result<()> {
         memory: args.resources.memory(alone),
         work_dir: args.resources.work_dir(),
         functions,
+        release_memory: crate::allocator::release_free_memory,
     };
     let drain = CancellationToken::new();
     let stopped = async {

@@ -35,6 +35,7 @@ pub async fn with_engine(
         memory: default_memory(),
         work_dir: folder.path().to_owned(),
         functions,
+        release_memory: crate::allocator::release_free_memory,
     };
     tokio::select! {
         // A server's own error says more than the broken connection that it causes.
