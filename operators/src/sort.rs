@@ -12,14 +12,12 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::coop::make_cooperative;
 
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::proto::{
     ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
 };
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_proto::protobuf::PhysicalPlanNode;
@@ -29,7 +27,7 @@ use prost::Message;
 use crate::codec::{SentOrdering, extension, only_child};
 use crate::sort_keys::{SortKeys, sorted_rows};
 use crate::spill::hold;
-use crate::stream::{Batches, given_rows};
+use crate::stream::{Batches, given_rows, yielding};
 use crate::{Expr, Plan};
 
 /// Keeps a column of text, and the keys, within 32-bit offsets.
@@ -88,10 +86,7 @@ impl MemorySortExec {
             let rows = rows.slice(start, batch_rows.min(rows.len() - start));
             Ok(take_record_batch(&all, &rows)?)
         });
-        // Only the output yields: 128 sorts that each did so on the way to their input would use up
-        // Tokio's budget, and never reach the scan.
-        let batches = RecordBatchStreamAdapter::new(schema, stream::iter(batches));
-        Ok(make_cooperative(Box::pin(batches)).boxed())
+        Ok(stream::iter(batches).boxed())
     }
 }
 
@@ -147,8 +142,7 @@ impl ExecutionPlan for MemorySortExec {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let batches = self.clone().sort(partition, context).try_flatten_stream();
         let batches = batches.inspect_ok(move |batch| metrics.record_output(batch.num_rows()));
-        let batches = RecordBatchStreamAdapter::new(self.schema(), batches);
-        Ok(Box::pin(batches))
+        Ok(yielding(self.schema(), batches))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -43,6 +43,12 @@ pub struct Capacity {
     pub memory_bytes: u64,
 }
 
+impl Capacity {
+    pub(crate) fn memory_per_core(self) -> u64 {
+        self.memory_bytes / self.cores.div_ceil(self.executors) as u64
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Finished {
     /// One for each task.

@@ -18,6 +18,7 @@ use crate::cut::{Cutter, Exchange};
 const ONE_TASK_SORT_BYTES: u64 = 2 << 20;
 /// A larger `LIMIT` is a full sort that is cut short, and not a heap in one task.
 const MAX_TOP_ROWS: usize = 1 << 20;
+const HEAP_MEMORY_PARTS: u64 = 32;
 
 impl Fragment {
     /// Each partition sorted, and cut short after `fetch` rows.
@@ -37,7 +38,7 @@ impl Cutter<'_> {
         mut input: Fragment,
     ) -> Result<Fragment> {
         let order = sort.expr();
-        if let Some(rows @ ..=MAX_TOP_ROWS) = sort.fetch() {
+        if let Some(rows) = sort.fetch().filter(|&rows| self.fits_a_heap(rows, &input)) {
             if input.spread != Spread::One {
                 input = self.gather(input.sorted(order.clone(), Some(rows))).await?;
             }
@@ -51,6 +52,14 @@ impl Cutter<'_> {
             Some(rows) => Ok(self.gather(all.limited(rows)).await?.limited(rows)),
             None => Ok(all),
         }
+    }
+
+    /// Every core keeps a heap, which cannot spill and pins several times its rows.
+    fn fits_a_heap(&self, rows: usize, input: &Fragment) -> bool {
+        let all = self.estimator.of(&input.plan);
+        let kept = all.rows.min(rows as f64);
+        let bytes = all.resized(kept).bytes(&input.plan.schema());
+        rows <= MAX_TOP_ROWS && bytes <= self.capacity().memory_per_core() / HEAP_MEMORY_PARTS
     }
 
     /// The rows in ranges of `order`, which follow each other once each is sorted; or, if they are

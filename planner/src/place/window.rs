@@ -11,7 +11,7 @@ use volley_operators::window::{Calls, RunWindowExec};
 use volley_operators::{Plan, ReadMode, ipc};
 
 use super::{Fragment, Spread};
-use crate::Capacity;
+
 use crate::cut::{Cutter, Exchange, Stored};
 
 /// A run is held whole, and may take one part in this many of a core's share of memory.
@@ -63,12 +63,7 @@ impl Cutter<'_> {
 
     /// Equal keys are never parted, so a frequent one can make a range that only a spilling sort takes.
     fn each_range_fits(&self, ranges: &Fragment) -> bool {
-        let Capacity {
-            executors,
-            cores,
-            memory_bytes,
-        } = self.capacity();
-        let room = memory_bytes / cores.div_ceil(executors) as u64 / RUN_MEMORY_PARTS;
+        let room = self.capacity().memory_per_core() / RUN_MEMORY_PARTS;
         let stored = self.stored_as(ranges);
         stored.is_some_and(|it| it.bucket_bytes.iter().all(|&bytes| bytes <= room))
     }

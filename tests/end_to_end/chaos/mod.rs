@@ -196,7 +196,13 @@ async fn draw(fault: Fault, random: &mut StdRng) -> Option<String> {
         while tasks_so_far(&observer).await < after + task && has_ended.try_recv().is_err() {}
         arena.strike(fault, &observer).await
     };
-    let (_, noticed) = tokio::join!(async { ended.send(answer().await) }, strike);
+    let (_, noticed) = tokio::join!(
+        async {
+            answer().await;
+            ended.send(())
+        },
+        strike
+    );
     let noticed = noticed.map_or(String::new(), |time| format!(", noticed after {time:.2?}"));
     let outcome = format!(
         "{} at task {task} of {}{noticed}",
