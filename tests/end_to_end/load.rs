@@ -69,13 +69,12 @@ async fn a_query_waits_its_turn_and_a_full_queue_refuses() {
 }
 
 /// Each would run for hours inside one operator, on little input.
-const BUSY: [&str; 8] = [
+const BUSY: [&str; 7] = [
     ENDLESS,
     "SELECT sum(a.value * b.value % 7) FROM range(3000000) a, range(3000000) b",
     "SELECT count(*) FROM range(3000000) a JOIN range(3000000) b ON a.value + b.value < 0",
     "SELECT sum(a.value * b.value % 7) FROM range(3000000) a JOIN range(3000000) b ON a.value / 9000000 = b.value / 9000000",
     "SELECT count(*) FROM range(3000000) a JOIN range(3000000) b ON a.value / 9000000 = b.value / 9000000 AND a.value + b.value < 0",
-    "SELECT count(*) FROM range(3000000) a LEFT SEMI JOIN range(3000000) b ON a.value / 9000000 = b.value / 9000000",
     "WITH RECURSIVE r AS (SELECT 1 n UNION ALL SELECT n + 1 FROM r) SELECT max(n) FROM r",
     "SELECT sum(m) FROM (SELECT median(value) OVER (ORDER BY value ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) m FROM range(1000000))",
 ];

@@ -129,3 +129,22 @@ async fn the_rows_of_a_hot_key_are_shared_among_the_tasks() {
         "SELECT output_rows FROM system.tasks ORDER BY query_id DESC, stage DESC, 1 DESC LIMIT 1";
     assert!(session.text(largest_task).await.parse::<u64>().unwrap() < ROWS / 2);
 }
+
+#[tokio::test]
+async fn asking_whether_a_key_exists_does_not_try_every_pair_of_equal_ones() {
+    let cluster = Cluster::start(1).await;
+    let session = cluster.session().await;
+    for (outer, inner) in [(600_000, 900_000), (900_000, 600_000)] {
+        for (test, share) in [("IN", 2), ("NOT IN", 1)] {
+            let sql = format!(
+                "SELECT count(*) FROM (SELECT value % 3 k FROM range({outer}))
+                 WHERE k {test} (SELECT value % 2 FROM range({inner}))"
+            );
+            assert_eq!(
+                session.text(&sql).await,
+                (outer / 3 * share).to_string(),
+                "{sql}"
+            );
+        }
+    }
+}

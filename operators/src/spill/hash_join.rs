@@ -20,6 +20,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use parking_lot::Mutex;
 
+use super::duplicates::{distinct, side_to_reduce};
 use super::rows::{Disk, Spilled, hold};
 use crate::Plan;
 use crate::route::Router;
@@ -27,17 +28,22 @@ use crate::stream::{Batches, given, given_rows};
 
 /// A table is built from a copy of the rows, and takes up to this much more for each.
 const TABLE_BYTES_PER_ROW: usize = 40;
-const BUILD: usize = 0;
-const PROBE: usize = 1;
+pub const BUILD: usize = 0;
+pub const PROBE: usize = 1;
 
-/// The rows of the build side.
-pub enum Table {
+/// The build side.
+pub struct Table {
+    rows: Rows,
+    wants_distinct_probes: bool,
+}
+
+enum Rows {
     InMemory(Plan, Grant),
     OnDisk(Vec<Spilled>),
 }
 
 /// Memory set aside for a table, so that DataFusion's join, which cannot spill, need ask for none.
-pub struct Grant {
+struct Grant {
     /// Several partitions may probe one table.
     memory: Mutex<MemoryReservation>,
 
@@ -54,31 +60,46 @@ pub struct Joiner {
 }
 
 impl Joiner {
-    pub async fn build(&self, mut rows: Batches) -> Result<Table> {
-        let (held, is_all, grant) = self.hold(&mut rows).await?;
-        let held = stream::iter(held).map(Ok);
-        if is_all {
-            return Ok(Table::InMemory(
-                given(self.join.left(), held.boxed()),
-                grant,
-            ));
+    pub async fn build(&self, rows: Batches) -> Result<Table> {
+        let mut rows = rows.fuse().boxed();
+        let (mut held, mut is_all, mut grant) = self.hold(&mut rows).await?;
+        let reduced = side_to_reduce(&self.join, &held)?.filter(|_| self.depth == 0);
+        if reduced == Some(BUILD) {
+            drop(grant);
+            let all = stream::iter(held).map(Ok).chain(rows).boxed();
+            rows = distinct(self.join.left(), all, &self.disk.context)?;
+            (held, is_all, grant) = self.hold(&mut rows).await?;
         }
-        drop(grant);
-        self.divide(BUILD, held.chain(rows).boxed())
-            .await
-            .map(Table::OnDisk)
+        let held = stream::iter(held).map(Ok);
+        let rows = if is_all {
+            Rows::InMemory(given(self.join.left(), held.boxed()), grant)
+        } else {
+            drop(grant);
+            Rows::OnDisk(self.divide(BUILD, held.chain(rows).boxed()).await?)
+        };
+        Ok(Table {
+            rows,
+            wants_distinct_probes: reduced == Some(PROBE),
+        })
     }
 
-    pub fn probe(self, table: Arc<Table>, rows: Batches) -> BoxFuture<'static, Result<Batches>> {
+    pub fn probe(
+        self,
+        table: Arc<Table>,
+        mut rows: Batches,
+    ) -> BoxFuture<'static, Result<Batches>> {
         async move {
-            let builds = match &*table {
-                Table::InMemory(build, grant) => {
+            if table.wants_distinct_probes {
+                rows = distinct(self.join.right(), rows, &self.disk.context)?;
+            }
+            let builds = match &table.rows {
+                Rows::InMemory(build, grant) => {
                     let inputs = vec![Arc::clone(build), given(self.join.right(), rows)];
                     let join = self.join.builder().with_new_children(inputs)?.build()?;
                     let joined = join.execute(self.partition, Arc::clone(&grant.context))?;
                     return Ok(joined.inspect(move |_| table.settle()).boxed());
                 }
-                Table::OnDisk(parts) => parts.clone(),
+                Rows::OnDisk(parts) => parts.clone(),
             };
             let probes = self.divide(PROBE, rows).await?;
             let all_rows: usize = builds.iter().map(|part| part.rows).sum();
@@ -227,8 +248,12 @@ impl Grant {
 }
 
 impl Table {
+    pub fn has_spilled(&self) -> bool {
+        matches!(self.rows, Rows::OnDisk(_))
+    }
+
     fn settle(&self) {
-        if let Self::InMemory(_, grant) = self {
+        if let Rows::InMemory(_, grant) = &self.rows {
             grant.settle();
         }
     }

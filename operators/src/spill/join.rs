@@ -92,7 +92,7 @@ impl SpillingJoinExec {
             }
             _ => build(partition).await?,
         };
-        let has_spilled = matches!(*table, Table::OnDisk(_));
+        let has_spilled = table.has_spilled();
         let mut joined = joiner
             .probe(table, rows(self.stock.right(), partition)?.boxed())
             .await?;

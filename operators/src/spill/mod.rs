@@ -1,6 +1,7 @@
 //! Keeps DataFusion's hash joins and windows within memory. Each is wrapped on the executor, runs as
 //! it is while its rows fit, and is otherwise run on them piece by piece.
 
+mod duplicates;
 mod hash_join;
 mod join;
 mod rows;
