@@ -163,6 +163,9 @@ async fn tasks_so_far(observer: &Session) -> u64 {
 
 /// One query with one fault. Returns nothing if the fault cost no work.
 async fn draw(fault: Fault, random: &mut StdRng) -> Option<String> {
+    // Made first, since waiting for it would stall the relays.
+    let query = TPCH.queries.choose(random).unwrap();
+    let expected = query.expected().unwrap();
     let arena = Arena::start(fault).await;
     let (session, observer) = (
         arena.cluster.staged_session().await,
@@ -177,11 +180,7 @@ async fn draw(fault: Fault, random: &mut StdRng) -> Option<String> {
             [3, 8, 16].choose(random).unwrap(),
         )
         .await;
-    let query = TPCH.queries.choose(random).unwrap();
-    let answer = async || {
-        let batches = session.batches(&query.sql).await;
-        query.expected().unwrap().check(&batches).unwrap();
-    };
+    let answer = async || expected.check(&session.batches(&query.sql).await).unwrap();
     let before = tasks_so_far(&observer).await;
     answer().await;
     let after = tasks_so_far(&observer).await;
