@@ -1,5 +1,7 @@
 //! A stage's operators as bytes.
 
+mod gaps;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,14 +10,15 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::proto::{
     ExecutionPlanDecodeCtx, ExecutionPlanEncodeCtx, ExtensionPlanFromProto,
 };
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::physical_plan::{
-    DefaultPhysicalProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
-    PhysicalPlanNodeExt, PhysicalProtoConverterExtension, to_proto,
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalPlanNodeExt,
+    PhysicalProtoConverterExtension, to_proto,
 };
 use datafusion_proto::protobuf::physical_expr_node::ExprType;
 use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
@@ -24,6 +27,7 @@ use datafusion_proto::protobuf::{
 };
 use prost::Message;
 
+use self::gaps::{Remainder, original, row_index_column, stand_in};
 use crate::expression::known_subquery;
 use crate::parquet::ParquetScanExec;
 use crate::recursion::RecursionCodec;
@@ -41,13 +45,13 @@ pub fn register_operators(config: &mut SessionConfig) -> Result<()> {
 }
 
 pub fn encode(plan: &Plan) -> Result<Bytes> {
-    let node = Converter.execution_plan_to_proto(plan, &RecursionCodec)?;
+    let node = Converter::default().execution_plan_to_proto(plan, &RecursionCodec)?;
     Ok(node.encode_to_vec().into())
 }
 
 pub fn decode(bytes: &[u8], context: &TaskContext) -> Result<Plan> {
     let context = PhysicalPlanDecodeContext::new(context, &RecursionCodec);
-    Converter.proto_to_execution_plan(&decode_message(bytes)?, &context)
+    Converter::default().proto_to_execution_plan(&decode_message(bytes)?, &context)
 }
 
 pub(crate) fn decode_message<M: Message + Default>(bytes: &[u8]) -> Result<M> {
@@ -108,10 +112,22 @@ impl SentOrdering {
     }
 }
 
-/// Differs from DataFusion's conversion in two ways. A scalar subquery whose value is known
-/// becomes that value. And each node is sealed as bytes inside its parent, because protobuf
-/// refuses messages nested 100 deep, which is a plan of some 40 operators.
-struct Converter;
+/// Differs from DataFusion's conversion in three ways. A scalar subquery whose value is known
+/// becomes that value. The [`gaps`] are filled. And each node is sealed as bytes inside its parent,
+/// because protobuf refuses messages nested 100 deep, which is a plan of some 40 operators.
+#[derive(Default)]
+struct Converter {
+    /// Of the operator that is being encoded.
+    row_index: Option<Column>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct SealedOperator {
+    #[prost(message, required, tag = 1)]
+    node: PhysicalPlanNode,
+    #[prost(message, required, tag = 2)]
+    remainder: Remainder,
+}
 
 const SEALED: &str = "volley.sealed";
 
@@ -121,11 +137,16 @@ impl PhysicalProtoConverterExtension for Converter {
         plan: &Plan,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalPlanNode> {
-        let node =
-            PhysicalPlanNode::try_from_physical_plan_with_converter(Arc::clone(plan), codec, self)?;
+        let row_index = row_index_column(plan);
+        let (plan, remainder) = Remainder::split(plan)?;
+        let node = PhysicalPlanNode::try_from_physical_plan_with_converter(
+            plan,
+            codec,
+            &Self { row_index },
+        )?;
         Ok(PhysicalPlanNode {
             physical_plan_type: Some(PhysicalPlanType::Extension(PhysicalExtensionNode {
-                node: node.encode_to_vec(),
+                node: SealedOperator { node, remainder }.encode_to_vec(),
                 inputs: Vec::new(),
                 plan_name: Some(SEALED.to_owned()),
             })),
@@ -141,7 +162,8 @@ impl PhysicalProtoConverterExtension for Converter {
             Some(PhysicalPlanType::Extension(sealed))
                 if sealed.plan_name.as_deref() == Some(SEALED) =>
             {
-                self.default_proto_to_execution_plan(&decode_message(&sealed.node)?, context)
+                let SealedOperator { node, remainder } = decode_message(&sealed.node)?;
+                remainder.restore(self.default_proto_to_execution_plan(&node, context)?)
             }
             _ => self.default_proto_to_execution_plan(node, context),
         }
@@ -153,7 +175,10 @@ impl PhysicalProtoConverterExtension for Converter {
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalExprNode> {
         if let Some(value) = known_subquery(expr) {
-            return DefaultPhysicalProtoConverter {}.physical_expr_to_proto(&value, codec);
+            return self.physical_expr_to_proto(&value, codec);
+        }
+        if let Some(other) = stand_in(expr, self.row_index.as_ref())? {
+            return self.physical_expr_to_proto(&other, codec);
         }
         let node = to_proto::serialize_physical_expr_with_converter(expr, codec, self)?;
         if expr.children().is_empty() {
@@ -177,7 +202,8 @@ impl PhysicalProtoConverterExtension for Converter {
     ) -> Result<Arc<dyn PhysicalExpr>> {
         match &node.expr_type {
             Some(ExprType::Extension(sealed)) if sealed.expr_name.as_deref() == Some(SEALED) => {
-                self.default_proto_to_physical_expr(&decode_message(&sealed.expr)?, schema, context)
+                let node = decode_message(&sealed.expr)?;
+                original(self.default_proto_to_physical_expr(&node, schema, context)?)
             }
             _ => self.default_proto_to_physical_expr(node, schema, context),
         }
