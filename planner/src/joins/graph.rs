@@ -13,13 +13,15 @@ use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::joins::SortMergeJoinExec;
+use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 use volley_operators::expression::{as_column, columns, replace_columns};
 use volley_operators::{Expr, Plan};
 
+use super::hazard::is_hazard;
 use super::reduce::Link;
-use super::{Join, LEFT, RIGHT};
+use super::{Join, LEFT, RIGHT, Side};
 
 /// One bit for each relation.
 pub type Set = u64;
@@ -65,10 +67,32 @@ fn movable(plan: &Plan) -> Option<Join<'_>> {
             _ => false,
         };
         // A sort-merge join is there because the session asked for one.
-        moves
-            && !(join.nulls_match || join.null_aware || plan.is::<SortMergeJoinExec>())
-            && !join.filter.is_some_and(|it| is_volatile(it.expression()))
+        let stays = join.nulls_match
+            || join.null_aware
+            || plan.is::<SortMergeJoinExec>()
+            || join.filter.is_some_and(|it| is_volatile(it.expression()))
+            || [LEFT, RIGHT].into_iter().any(|side| is_guarded(join, side));
+        moves && !stays
     })
+}
+
+/// Whether `join` computes something that may be valid only for the rows that a join in `side` keeps.
+fn is_guarded(join: &Join, side: Side) -> bool {
+    let input = join.input(side);
+    let in_keys = || {
+        join.keys(side)
+            .iter()
+            .any(|key| is_hazard(key, &input.schema()))
+    };
+    let in_filter = |filter: &JoinFilter| is_hazard(filter.expression(), filter.schema());
+    ends_in_join(input) && (in_keys() || join.filter.is_some_and(in_filter))
+}
+
+fn ends_in_join(plan: &Plan) -> bool {
+    match plan.is::<ProjectionExec>() || plan.is::<FilterExec>() {
+        true => ends_in_join(plan.children()[0]),
+        false => Join::of(plan).is_some(),
+    }
 }
 
 /// The number of relations that `plan` comes apart into.
@@ -80,13 +104,15 @@ fn relation_count(plan: &Plan) -> usize {
                 _ => 1,
             };
     }
+    let can_move =
+        |expr: &Expr| !is_volatile(expr) && !is_hazard(expr, &plan.children()[0].schema());
     let sees_through = match (plan.downcast_ref(), plan.downcast_ref()) {
         // Anything larger is worth computing once, where it stands.
         (Some(projection), _) => ProjectionExec::expr(projection).iter().all(|output| {
             let parts = output.expr.children();
-            !is_volatile(&output.expr) && parts.iter().all(|part| part.children().is_empty())
+            can_move(&output.expr) && parts.iter().all(|part| part.children().is_empty())
         }),
-        (_, Some(filter)) => !is_volatile(FilterExec::predicate(filter)),
+        (_, Some(filter)) => can_move(FilterExec::predicate(filter)),
         _ => false,
     };
     match sees_through {

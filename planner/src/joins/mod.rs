@@ -1,6 +1,7 @@
 //! Planning joins: their order, and the key filters that pass between their inputs.
 
 mod graph;
+mod hazard;
 mod operator;
 mod order;
 mod outer;
