@@ -5,11 +5,14 @@ use std::sync::Arc;
 use datafusion::common::internal_datafusion_err;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
-use datafusion::physical_plan::collect;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::materialized_cte::MaterializedCteScanExec;
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::work_table::WorkTableExec;
+use datafusion::physical_plan::{ExecutionPlan, collect};
 use itertools::Itertools;
 use volley_operators::expression::with_known_subqueries;
 use volley_operators::parquet::ParquetScanExec;
@@ -62,11 +65,33 @@ impl Cutter<'_> {
             // `information_schema` exists only here, so its rows travel in the plan.
             let rows = collect(Arc::clone(leaf), self.query.state.task_ctx()).await?;
             MemorySourceConfig::try_new_exec(&[rows], leaf.schema(), None)?
+        } else if let Some(series) = leaf.downcast_ref() {
+            sendable(series)?
         } else {
             Arc::clone(leaf)
         };
         Ok(Fragment::of(leaf, Spread::One))
     }
+}
+
+/// `series` without its order and its projection, neither of which reaches an executor. A window
+/// there would refuse an input that only the planner knew to be sorted.
+fn sendable(series: &LazyMemoryExec) -> Result<Plan> {
+    let generators = series.generators();
+    // Only a batch tells the schema from before the projection.
+    let copies = generators.iter().map(|it| it.read().reset_state());
+    let mut batches = copies.filter_map(|it| it.write().generate_next_batch().transpose());
+    let Some(first) = batches.next().transpose()? else {
+        return Ok(Arc::new(EmptyExec::new(series.schema())));
+    };
+    let whole = Arc::new(LazyMemoryExec::try_new(first.schema(), generators.clone())?);
+    Ok(match series.schema().fields().is_empty() {
+        true => Arc::new(ProjectionExec::try_new(
+            Vec::<ProjectionExpr>::new(),
+            whole,
+        )?),
+        false => whole,
+    })
 }
 
 /// Whether `plan` reads the previous round of a recursion that lies above it, and so cannot be cut off.
