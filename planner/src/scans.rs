@@ -8,21 +8,27 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::functions::core::file_row_index::FileRowIndexFunc;
+use datafusion::functions::core::input_file_name::InputFileNameFunc;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr_adapter::rewrite::expr_references_scalar_udf;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::try_join_all;
 use itertools::Itertools;
-use volley_operators::expression::{as_column, columns, replace_columns};
+use volley_operators::expression::{any_in_plan, as_column, columns, replace_columns};
 use volley_operators::parquet::{ParquetScanExec, Table};
-use volley_operators::{Plan, operators, scan};
+use volley_operators::{Expr, Plan, operators, scan};
 
 pub async fn with_own_scans(plan: Plan, runtime: &RuntimeEnv) -> Result<Plan> {
+    if any_in_plan(&plan, asks_about_files)? {
+        return Ok(plan);
+    }
     let leaves = operators(&plan).into_iter();
     let leaves = leaves.filter(|operator| operator.children().is_empty());
     let scans = try_join_all(leaves.map(|leaf| own_scan(leaf, runtime)).collect_vec());
@@ -39,6 +45,12 @@ pub async fn with_own_scans(plan: Plan, runtime: &RuntimeEnv) -> Result<Plan> {
         Ok(replacement.map_or(Transformed::no(operator), Transformed::yes))
     });
     Ok(replaced?.data)
+}
+
+/// Whether it calls a function that only DataFusion's scan can compute.
+fn asks_about_files(expr: &Expr) -> bool {
+    expr_references_scalar_udf::<InputFileNameFunc>(expr)
+        || expr_references_scalar_udf::<FileRowIndexFunc>(expr)
 }
 
 /// `None` unless `leaf` reads only flat Parquet columns. DataFusion's scan is better at nested ones,
