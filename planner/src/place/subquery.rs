@@ -1,7 +1,7 @@
 //! Subqueries that DataFusion would share through process memory become stages of their own.
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{ScalarValue, exec_err};
+use datafusion::common::{ScalarValue, exec_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 use volley_operators::{Plan, ipc};
 
-use super::Fragment;
+use super::{Fragment, is_inside_recursion};
 use crate::cut::{Cutter, Exchange};
 
 impl Cutter<'_> {
@@ -55,6 +55,9 @@ impl Cutter<'_> {
         &self,
         with: &MaterializedCteExec,
     ) -> Result<Fragment> {
+        if is_inside_recursion(with.body()) {
+            return not_impl_err!("a MATERIALIZED query that reads the recursive query around it");
+        }
         let body = self.place(with.body()).await?;
         let stored = self.store(body, Exchange::Share).await?;
         self.materialised.lock().insert(with.buffer().id(), stored);
