@@ -1,7 +1,6 @@
 """The ADBC driver from PyPI against a real cluster."""
 
 import json
-import os
 import subprocess
 from datetime import date, datetime
 from decimal import Decimal
@@ -10,17 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from adbc_driver_flightsql import dbapi
-
-VOLLEY = os.environ["VOLLEY_BINARY"]
-
-
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    command = [VOLLEY, "cluster", "--exit-with-stdin", "--cores", "1"]
-    command += ["--bind", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path_factory.mktemp("cluster"), **pipes) as cluster:
-        yield cluster.stdout.readline().split()[2]
+from conftest import VOLLEY
+from pyarrow import flight
 
 
 @pytest.fixture
@@ -76,6 +66,15 @@ def test_an_empty_result_has_its_columns(cursor):
 def test_a_result_may_be_larger_than_the_drivers_message_limit(cursor):
     cursor.execute("SELECT repeat('x', 5000) || value FROM range(10000)")
     assert cursor.fetch_arrow_table().nbytes > 50_000_000
+
+
+def test_a_result_is_fetched_over_the_connection_that_asked_for_it(cursor):
+    # An address that the server names may be one that the client cannot reach, or parse.
+    partitions, _ = cursor.adbc_execute_partitions("SELECT 7")
+    [info] = map(flight.FlightInfo.deserialize, partitions)
+    assert [endpoint.locations for endpoint in info.endpoints] == [[]]
+    cursor.adbc_read_partition(partitions[0])
+    assert cursor.fetchall() == [(7,)]
 
 
 def test_errors_name_their_cause(cursor):
