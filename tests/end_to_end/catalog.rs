@@ -51,8 +51,12 @@ async fn the_next_query_sees_new_and_replaced_files() {
     let session = cluster.staged_session().await;
     let totals = "SELECT count(*), max(id), sum(id) FROM parcels";
     assert_eq!(session.rows(totals).await, ["1000, 1000, 500500"]);
+    // A bare count comes from statistics, which are kept between queries.
+    let count = "SELECT count(*) FROM parcels";
+    cluster.check(&[(count, &["1000"])]).await;
     let ninth = cluster.path("parcels/8.parquet");
     write_parquet(&ninth, &parcels(1001, 1010), 100).await;
+    cluster.check(&[(count, &["1010"])]).await;
     assert_eq!(session.rows(totals).await, ["1010, 1010, 510555"]);
     write_parquet(&ninth, &parcels(2001, 2010), 100).await;
     assert_eq!(session.rows(totals).await, ["1010, 2010, 520555"]);

@@ -2,32 +2,16 @@
 
 use arrow::datatypes::DataType;
 
-use crate::harness::{Cluster, Session};
+use crate::fixture::create_table;
+use crate::harness::Cluster;
+use crate::layouts::layout;
 
-/// Sessions at 1, 3 and 16 partitions, with and without broadcast, with hash and sort-merge joins.
-pub async fn every_layout(cluster: &Cluster) -> Vec<(String, Session)> {
-    let mut sessions = vec![("defaults".to_owned(), cluster.session().await)];
-    for partitions in [1, 3, 16] {
-        for (broadcast, hash_join) in [("1GiB", true), ("0", true), ("1GiB", false), ("0", false)] {
-            let session = cluster.staged_session().await;
-            session.set("volley.shuffle_partitions", partitions).await;
-            session.set("volley.broadcast_bytes", broadcast).await;
-            let prefer_hash_join = "datafusion.optimizer.prefer_hash_join";
-            session.set(prefer_hash_join, hash_join).await;
-            let name = format!("{partitions} partitions, broadcast {broadcast}, hash {hash_join}");
-            sessions.push((name, session));
-        }
-    }
-    sessions
-}
+const PARCELS_OF_BLY: &str = "SELECT count(*), sum(p.grams) FROM parcels p
+                              JOIN depots d ON p.depot = d.depot WHERE d.town = 'Bly'";
 
 async fn check(cases: &[(&str, &[&str])]) {
     let cluster = Cluster::start(2).await.with_parcels().await;
-    for (layout, session) in every_layout(&cluster).await {
-        for (sql, expected) in cases {
-            assert_eq!(session.rows(sql).await, *expected, "{sql} with {layout}");
-        }
-    }
+    cluster.check(cases).await;
 }
 
 #[tokio::test]
@@ -143,11 +127,112 @@ async fn scalar_subqueries_reach_later_stages() {
 
 #[tokio::test]
 async fn a_runtime_filter_waits_for_no_other_process() {
-    check(&[(
-        "SELECT count(*), sum(p.grams) FROM parcels p JOIN depots d ON p.depot = d.depot
-         WHERE d.town = 'Bly'",
-        &["100, 99200"],
-    )])
+    for slots in [1, 2] {
+        let cluster = Cluster::start(slots).await.with_parcels().await;
+        let by_nested_loops = "SELECT count(*), count(p.id) FROM depots d
+                               LEFT JOIN parcels p ON p.depot < d.depot";
+        for (layout, session) in cluster.every_layout().await {
+            let filters = "datafusion.optimizer.enable_dynamic_filter_pushdown";
+            session.set(filters, true).await;
+            assert_eq!(
+                session.rows(PARCELS_OF_BLY).await,
+                ["100, 99200"],
+                "{layout}"
+            );
+            assert_eq!(
+                session.rows(by_nested_loops).await,
+                ["1301, 1300"],
+                "{layout}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_task_that_stops_reading_cuts_off_no_other() {
+    let cluster = Cluster::start(2).await.with_parcels().await;
+    // Fifteen tasks have nothing to build from, and so leave their many small batches unread.
+    let layout = layout(
+        "volley.small_query_bytes=0 volley.shuffle_partitions=16 volley.broadcast_bytes=0
+         volley.disabled_rewrites='runtime_filters' datafusion.execution.batch_size=8",
+    );
+    let session = cluster.session_with(&layout).await;
+    session.set("volley.task_bytes", 1).await;
+    let plan = session
+        .text(&format!("EXPLAIN ANALYZE {PARCELS_OF_BLY}"))
+        .await;
+    assert!(plan.contains("HashJoinExec: mode=Partitioned"), "{plan}");
+    assert!(plan.contains("tasks=16"), "{plan}");
+    for _ in 0..100 {
+        assert_eq!(session.rows(PARCELS_OF_BLY).await, ["100, 99200"]);
+    }
+}
+
+#[tokio::test]
+async fn every_kind_of_exchange_passes_each_row_once() {
+    let cluster = Cluster::start(2).await;
+    let files = (0..4).map(|file| format!("SELECT value ticket_no FROM range({file}, 1000000, 4)"));
+    cluster.add_table("tickets", files).await;
+    let session = cluster.staged_session().await;
+    session.set("volley.task_bytes", "1MiB").await;
+    session.set("volley.shuffle_partitions", 16).await;
+    for rows in [
+        "SELECT ticket_no, count(*) n FROM tickets GROUP BY ticket_no",
+        "SELECT ticket_no, count(*) OVER (PARTITION BY lot) n
+         FROM (SELECT ticket_no, (random() * 50)::int lot FROM tickets)",
+        "SELECT ticket_no, row_number() OVER (ORDER BY lot) n
+         FROM (SELECT ticket_no, random() lot FROM tickets)",
+    ] {
+        let sql = format!("SELECT count(*), count(DISTINCT ticket_no) FROM ({rows}) WHERE n > 0");
+        assert_eq!(session.rows(&sql).await, ["1000000, 1000000"], "{rows}");
+    }
+}
+
+#[tokio::test]
+async fn a_stage_with_nothing_to_read_ends() {
+    let cluster = Cluster::start(2).await.with_parcels().await;
+    let folder = cluster.path("returns");
+    std::fs::create_dir(&folder).unwrap();
+    let no_files = create_table("returns (id BIGINT)", &folder);
+    cluster.session().await.run(&no_files).await;
+    cluster
+        .check(&[
+            ("SELECT id FROM returns GROUP BY id ORDER BY id", &[]),
+            (
+                "SELECT count(*), count(r.id) FROM parcels p LEFT JOIN returns r ON p.id = r.id",
+                &["1000, 0"],
+            ),
+            (
+                "SELECT rank() OVER (ORDER BY grams) FROM parcels WHERE id > 1000",
+                &[],
+            ),
+        ])
+        .await;
+}
+
+#[tokio::test]
+async fn a_window_needs_no_order_that_only_the_planner_knew_of() {
+    check(&[
+        (
+            "SELECT max(n) FROM (SELECT row_number() OVER (PARTITION BY depot ORDER BY id) n
+             FROM parcels WHERE depot = 3)",
+            &["100"],
+        ),
+        (
+            "SELECT max(n) FROM (SELECT sum(id) OVER (ORDER BY depot) n FROM parcels WHERE depot = 1)",
+            &["49600"],
+        ),
+        (
+            "SELECT sum(n * id) FROM (SELECT id, rank() OVER (ORDER BY grams) n
+             FROM (SELECT * FROM parcels ORDER BY grams LIMIT 3))",
+            &["14"],
+        ),
+        (
+            "SELECT sum(n) FROM (SELECT rank() OVER (PARTITION BY p.id ORDER BY d.depot, town) n
+             FROM parcels p JOIN depots d ON p.id = d.depot)",
+            &["3"],
+        ),
+    ])
     .await;
 }
 
@@ -193,7 +278,7 @@ async fn limits_windows_and_recursion_see_all_rows() {
 #[tokio::test]
 async fn types_survive_exchanges_and_empty_results() {
     let cluster = Cluster::start(2).await.with_parcels().await;
-    for (layout, session) in every_layout(&cluster).await {
+    for (layout, session) in cluster.every_layout().await {
         let by_dictionary = "SELECT arrow_cast(town, 'Dictionary(Int32, Utf8)') AS t, count(*)
                              FROM depots GROUP BY 1 ORDER BY 1";
         let groups = ["Aix, 1", "Bly, 1", "Cor, 1", "NULL, 1"];
@@ -213,7 +298,7 @@ async fn a_materialised_body_runs_once() {
     let cluster = Cluster::start(2).await.with_parcels().await;
     let sql = "WITH once AS MATERIALIZED (SELECT id, random() r FROM parcels)
                SELECT count(*) FROM once a JOIN once b ON a.id = b.id AND a.r = b.r";
-    for (layout, session) in every_layout(&cluster).await {
+    for (layout, session) in cluster.every_layout().await {
         session
             .set("datafusion.sql_parser.dialect", "postgresql")
             .await;
@@ -224,10 +309,22 @@ async fn a_materialised_body_runs_once() {
 #[tokio::test]
 async fn set_operations_count_duplicates() {
     check(&[
-("SELECT count(*) FROM (SELECT depot FROM parcels INTERSECT ALL SELECT id % 5 FROM parcels WHERE id <= 15)", &["15"]),
-("SELECT count(*) FROM (SELECT nullif(depot, 0) FROM parcels EXCEPT ALL SELECT nullif(depot, 0) FROM depots)", &["997"]),
-("SELECT count(*) FROM (SELECT depot FROM parcels EXCEPT SELECT depot FROM depots)", &["7"]),
-]).await;
+        (
+            "SELECT count(*) FROM
+             (SELECT depot FROM parcels INTERSECT ALL SELECT id % 5 FROM parcels WHERE id <= 15)",
+            &["15"],
+        ),
+        (
+            "SELECT count(*) FROM (SELECT nullif(depot, 0) FROM parcels
+             EXCEPT ALL SELECT nullif(depot, 0) FROM depots)",
+            &["997"],
+        ),
+        (
+            "SELECT count(*) FROM (SELECT depot FROM parcels EXCEPT SELECT depot FROM depots)",
+            &["7"],
+        ),
+    ])
+    .await;
 }
 
 #[tokio::test]
@@ -242,6 +339,11 @@ async fn zero_and_negative_zero_tie() {
         (
             &zeros("SELECT min(n) FROM (SELECT count(*) OVER (PARTITION BY f) n FROM z)"),
             &["1000"],
+        ),
+        (&zeros("SELECT count(*) FROM z GROUP BY f"), &["1000"]),
+        (
+            &zeros("SELECT count(*) FROM z a JOIN z b ON a.f = b.f WHERE b.id <= 2"),
+            &["2000"],
         ),
         (
             &zeros("SELECT id FROM z ORDER BY f, id LIMIT 2"),

@@ -2,6 +2,7 @@
 
 use crate::fixture::{create_table, write_parquet};
 use crate::harness::Cluster;
+use crate::layouts::{layout, matrix};
 
 #[tokio::test]
 async fn files_may_order_narrow_or_lack_columns() {
@@ -42,11 +43,10 @@ async fn folder_names_are_columns_that_conditions_and_joins_can_use() {
 
 #[tokio::test]
 async fn nan_is_not_lost_to_statistics() {
-    let cluster = Cluster::start(1).await;
+    let cluster = Cluster::start(2).await;
     let levels = "SELECT *, [1] tags FROM (VALUES (3.5), ('NaN'::double), (3.5)) gauges(level)";
     cluster.add_table("gauges", [levels.to_owned()]).await;
-    let session = cluster.session().await;
-    for (sql, expected) in [
+    let cases = [
         ("SELECT count(*) FROM gauges WHERE level > 9", "1"),
         ("SELECT count(*) FROM gauges WHERE level = 3.5", "2"),
         (
@@ -59,8 +59,19 @@ async fn nan_is_not_lost_to_statistics() {
             "SELECT level, tags FROM gauges ORDER BY level DESC LIMIT 1",
             "NaN, [1]",
         ),
-    ] {
-        assert_eq!(session.rows(sql).await, [expected], "{sql}");
+    ];
+    let mut layouts = matrix();
+    layouts.extend([
+        layout("volley.disabled_rewrites='parquet_scan'"),
+        layout(
+            "volley.disabled_rewrites='parquet_scan' datafusion.execution.parquet.pruning=false",
+        ),
+    ]);
+    for layout in layouts {
+        let session = cluster.session_with(&layout).await;
+        for (sql, expected) in cases {
+            assert_eq!(session.rows(sql).await, [expected], "{sql} with {layout:?}");
+        }
     }
 }
 
@@ -73,4 +84,16 @@ async fn nested_columns_are_read_and_joined() {
     let session = cluster.staged_session().await;
     let sql = "SELECT size.n, tags FROM shelves JOIN depots USING (depot) WHERE town = 'Bly'";
     assert_eq!(session.rows(sql).await, ["2, [1, 1]"]);
+}
+
+#[tokio::test]
+async fn a_row_tells_its_file_and_its_place_in_it() {
+    let cluster = Cluster::start(2).await.with_parcels().await;
+    let place = "SELECT right(input_file_name(), 9), file_row_index() FROM parcels WHERE id = 130";
+    let joined = "SELECT town, n FROM (SELECT id, file_row_index() n FROM parcels)
+                  JOIN depots ON id = depot + 125 ORDER BY id";
+    let rows = ["Aix, 124", "Bly, 0", "NULL, 1", "Cor, 76"];
+    cluster
+        .check(&[(place, &["1.parquet, 4"]), (joined, &rows)])
+        .await;
 }

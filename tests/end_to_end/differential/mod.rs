@@ -1,113 +1,94 @@
 //! Seeded random queries must give the rows that stock DataFusion gives in one partition.
 
+mod engines;
+mod parts;
 mod queries;
+mod tables;
 
-use datafusion::prelude::{SessionConfig, SessionContext};
-use rand::SeedableRng;
-use rand::rngs::StdRng;
+use self::engines::{Engine, Engines};
+use self::parts::{Generator, Reader};
+use crate::layouts::{Layout, layout, matrix};
 
-use self::queries::Generator;
-use crate::fixture::{create_table, write_parquet};
-use crate::harness::{Cluster, Session, rows};
-
-/// Name, rows, files, and the expression of the key `k` over the row number `i`.
-const TABLES: [(&str, u32, u32, &str); 5] = [
-    // Two that are stored in key order, with file edges that differ and keys that straddle them.
-    ("lines", 1500, 4, "i / 4"),
-    ("heads", 330, 3, "nullif(i + 20, 99)"),
-    (
-        "skewed",
-        500,
-        3,
-        "CASE WHEN i % 3 = 0 THEN 7 ELSE nullif(i * 37 % 401, 5) END",
-    ),
-    (
-        "sparse",
-        60,
-        2,
-        "(i * 53 % 61 - 9) * CASE WHEN i % 9 = 0 THEN 900000007 ELSE 5 END",
-    ),
-    ("few", 7, 1, "nullif(i * 3 % 11, 4)"),
-];
-
-/// Every table has the same columns, of which `id` alone is unique and never NULL.
-async fn add_tables(cluster: &Cluster) -> SessionContext {
-    let stock = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-    for (name, count, files, key) in TABLES {
-        let folder = cluster.path(name);
-        for file in 0..files {
-            let (start, end) = (count * file / files, count * (file + 1) / files);
-            let query = format!(
-                "SELECT i id, {key} k, nullif(i * 7 % 23, 3) j, nullif(i % 5, 4)::int g,
-                        (nullif(i * 31 % 997, 31) / 4.0 - 40)::decimal(12, 2) v,
-                        nullif(repeat('ab', i % 9) || (i % 2), 'ab1') s,
-                        date '2020-01-01' + (i * 11 % 90)::int d
-                 FROM range({start}, {end}) numbers(i)"
-            );
-            write_parquet(&folder.join(format!("{file}.parquet")), &query, 40).await;
-        }
-        let create = create_table(name, &folder);
-        cluster.session().await.run(&create).await;
-        stock.sql(&create).await.unwrap();
-    }
-    stock
+struct Case {
+    seed: usize,
+    sql: String,
+    is_ordered: bool,
+    expected: Vec<String>,
 }
 
-async fn sessions(cluster: &Cluster) -> Vec<Session> {
-    let mut sessions = Vec::new();
-    for settings in [
-        "",
-        "small_query_bytes=0",
-        "small_query_bytes=0 task_bytes=1 shuffle_partitions=5",
-        "small_query_bytes=0 broadcast_bytes=0",
-        "small_query_bytes=0 shuffle_partitions=3 disabled_rewrites=parquet_scan,join_order,top_per_group,range_windows",
-        "small_query_bytes=0 shuffle_partitions=40 disabled_rewrites=runtime_filters,clustering,shared_subplans,rollup",
-    ] {
-        let session = cluster.session().await;
-        for (name, value) in settings.split(' ').filter_map(|it| it.split_once('=')) {
-            session.set(&format!("volley.{name}"), value).await;
-        }
-        sessions.push(session);
-    }
-    sessions
-}
-
-/// `VOLLEY_TEST_SEEDS=1000` searches further than the default does.
-async fn compare(query: fn(&mut Generator) -> String) {
-    let mut cluster = Cluster::start(1).await;
-    cluster.add_executor(&["--cores", "2"]).await;
-    let stock = add_tables(&cluster).await;
-    let sessions = sessions(&cluster).await;
-    let seeds = std::env::var("VOLLEY_TEST_SEEDS").map_or(40, |count| count.parse().unwrap());
-    let mut answered = 0;
-    for seed in 0..seeds {
-        let sql = query(&mut Generator::new(StdRng::seed_from_u64(seed)));
-        let frame = stock.sql(&sql).await;
-        let frame = frame.unwrap_or_else(|error| panic!("seed {seed}: {sql}\n{error}"));
-        let mut expected = rows(&frame.collect().await.unwrap());
-        expected.sort();
-        answered += u64::from(!expected.is_empty());
-        for (index, session) in sessions.iter().enumerate() {
-            let mut found = session.rows(&sql).await;
+impl Case {
+    fn check(&self, mut found: Vec<String>, engine: Engine, layout: &Layout) {
+        let Self { seed, sql, .. } = self;
+        let mut expected = self.expected.clone();
+        if !self.is_ordered {
             found.sort();
-            let difference = found
-                .iter()
-                .zip(&expected)
-                .find(|(one, other)| one != other);
-            assert!(
-                found == expected,
-                "seed {seed}, session {index}: {sql}\n{} rows for {}; {difference:?}",
-                found.len(),
-                expected.len()
-            );
+            expected.sort();
+        }
+        let difference = std::iter::zip(&found, &expected).find(|(one, other)| one != other);
+        assert!(
+            found == expected,
+            "seed {seed}, {engine:?} with {layout:?}: {sql}\n{} rows for {}; {difference:?}",
+            found.len(),
+            expected.len()
+        );
+    }
+}
+
+/// The matrix on both engines, and on the cluster layouts that switch each rewrite off.
+fn targets() -> Vec<(Engine, Layout)> {
+    let without_rewrites = [
+        "volley.small_query_bytes=0 volley.shuffle_partitions=3
+         volley.disabled_rewrites='parquet_scan,join_order,top_per_group,range_windows'",
+        "volley.small_query_bytes=0 volley.shuffle_partitions=40
+         volley.disabled_rewrites='runtime_filters,clustering,shared_subplans,rollup'",
+        "volley.small_query_bytes=0 datafusion.optimizer.prefer_hash_join=false",
+        "volley.small_query_bytes=0",
+    ];
+    let embedded = matrix().into_iter().map(|it| (Engine::Embedded, it));
+    let on_cluster = matrix().into_iter().chain(without_rewrites.map(layout));
+    embedded
+        .chain(on_cluster.map(|it| (Engine::Cluster, it)))
+        .collect()
+}
+
+/// By default the targets take turns at the seeds, since more queries find more than more repeats.
+/// `VOLLEY_TEST_SEEDS=1000` runs that many, each on every target.
+async fn compare(query: fn(&mut Generator) -> String) {
+    let seeds = std::env::var("VOLLEY_TEST_SEEDS");
+    let (seeds, turns) = seeds.map_or((30, 5), |count| (count.parse().unwrap(), 1));
+    let engines = Engines::start().await;
+    let mut cases = Vec::new();
+    for seed in 0..seeds {
+        let for_stock = query(&mut Generator::new(seed, Reader::Stock));
+        let mut generator = Generator::new(seed, Reader::Volley);
+        cases.push(Case {
+            seed,
+            sql: query(&mut generator),
+            is_ordered: generator.is_ordered,
+            expected: engines.stock_answer(&for_stock).await,
+        });
+    }
+    let answered = cases.iter().filter(|case| !case.expected.is_empty());
+    assert!(answered.count() > seeds / 3, "too few queries find rows");
+
+    for (index, (engine, layout)) in targets().into_iter().enumerate() {
+        let share = Vec::from_iter(cases.iter().skip(index % turns).step_by(turns));
+        let queries = Vec::from_iter(share.iter().map(|case| case.sql.as_str()));
+        let answers = engines.answers(engine, &layout, &queries).await;
+        for (case, found) in share.into_iter().zip(answers) {
+            case.check(found, engine, &layout);
         }
     }
-    assert!(answered > seeds / 2, "most queries find nothing");
 }
 
 #[tokio::test]
 async fn joins() {
     compare(Generator::joins).await;
+}
+
+#[tokio::test]
+async fn existence_and_unequal_joins() {
+    compare(Generator::existence_and_unequal_joins).await;
 }
 
 #[tokio::test]
@@ -123,4 +104,24 @@ async fn aggregates() {
 #[tokio::test]
 async fn windows() {
     compare(Generator::windows).await;
+}
+
+#[tokio::test]
+async fn set_operations() {
+    compare(Generator::set_operations).await;
+}
+
+#[tokio::test]
+async fn recursions() {
+    compare(Generator::recursions).await;
+}
+
+#[tokio::test]
+async fn nested_values() {
+    compare(Generator::nested_values).await;
+}
+
+#[tokio::test]
+async fn limits() {
+    compare(Generator::limits).await;
 }

@@ -1,106 +1,8 @@
 //! Random queries whose answers do not depend on the order in which rows arrive.
 
-use rand::RngExt;
-use rand::rngs::StdRng;
-
-use super::TABLES;
-
-pub struct Generator {
-    random: StdRng,
-    aliases: usize,
-}
+use super::parts::{Generator, Reader};
 
 impl Generator {
-    pub fn new(random: StdRng) -> Self {
-        Self { random, aliases: 0 }
-    }
-
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.random.random_range(0..choices.len())].clone()
-    }
-
-    /// One of `choices`, with `@` standing for `alias` and `#` for a small number.
-    fn template(&mut self, alias: &str, choices: &[&str]) -> String {
-        let number = self.pick(&[1, 2, 3, 7, 20]).to_string();
-        self.pick(choices).replace('@', alias).replace('#', &number)
-    }
-
-    fn alias(&mut self) -> String {
-        self.aliases += 1;
-        format!("t{}", self.aliases)
-    }
-
-    fn filter(&mut self, alias: &str) -> String {
-        let filters = [
-            "true",
-            "@.g = 1",
-            "@.k < # * 9",
-            "@.k > # * 9",
-            "@.j IN (1, #, 11)",
-            "@.v BETWEEN # AND 150.25",
-            "@.v * (1 - @.v) < -#",
-            "@.s LIKE '%bab%0'",
-            "@.s IN ('0', 'abab1', 'abababababab0') AND @.id % 3 <> 1",
-            "@.d >= date '2020-02-10' AND @.g <> 2",
-            "(@.k IS NULL OR @.id % # = 0)",
-        ];
-        self.template(alias, &filters)
-    }
-
-    /// A table or a subquery with a table's columns, and its alias.
-    fn relation(&mut self) -> (String, String) {
-        let (table, alias) = (self.pick(&TABLES).0, self.alias());
-        let filter = self.filter(table);
-        let filtered = format!("(SELECT * FROM @ WHERE {filter})");
-        let shapes = [
-            "@",
-            "@",
-            "@",
-            &filtered,
-            &filtered,
-            "(SELECT min(id) id, k, max(j) j, min(g) g, sum(v) v, max(s) s, min(d) d
-              FROM @ GROUP BY k)",
-            "(SELECT id, j k, k j, g, v, s, d FROM @)",
-            "(SELECT * FROM @ ORDER BY id DESC LIMIT # * 9)",
-            "(SELECT * FROM @ UNION ALL SELECT -1 - id, k, j, g, v, s, d FROM few)",
-        ];
-        (format!("{} {alias}", self.template(table, &shapes)), alias)
-    }
-
-    fn condition(&mut self, left: &str, right: &str) -> String {
-        let conditions = [
-            "<.k = @.k",
-            "<.k = @.k",
-            "<.k = @.k",
-            "<.k = @.id",
-            "<.j = @.id",
-            "<.id = @.id AND <.s = @.s",
-            "<.k = @.k AND <.g = @.g",
-            "<.k = @.k AND <.j != @.j",
-            "<.id + 1 = @.k",
-            "(<.k IS NOT DISTINCT FROM @.id)",
-            "(<.k IS NOT DISTINCT FROM @.k) AND <.j = @.j",
-        ];
-        self.template(right, &conditions).replace('<', left)
-    }
-
-    /// A FROM and WHERE clause, and two of its aliases.
-    fn source(&mut self, joins: usize) -> (String, [String; 2]) {
-        let (mut from, first) = self.relation();
-        let mut aliases = vec![first];
-        for _ in 0..joins {
-            let kind = self.pick(&["", "", "", "", "", "LEFT", "RIGHT", "FULL"]);
-            let (relation, alias) = self.relation();
-            let earlier = self.pick(&aliases);
-            let condition = self.condition(&earlier, &alias);
-            from += &format!("\n{kind} JOIN {relation} ON {condition}");
-            aliases.push(alias);
-        }
-        let [one, other, filtered] = [(); 3].map(|()| self.pick(&aliases));
-        let filter = self.filter(&filtered);
-        (format!("FROM {from}\nWHERE {filter}"), [one, other])
-    }
-
     pub fn joins(&mut self) -> String {
         let joins = self.pick(&[1, 1, 2, 2, 3]);
         let (source, [one, other]) = self.source(joins);
@@ -108,6 +10,31 @@ impl Generator {
             "SELECT {one}.g, count(*), sum({other}.id), sum({one}.v), count({other}.s) {source}
              GROUP BY 1"
         )
+    }
+
+    pub fn existence_and_unequal_joins(&mut self) -> String {
+        let [(left, one), (right, other)] = [(); 2].map(|()| self.relation());
+        let unequal = [
+            "<.j > @.id",
+            "<.k BETWEEN @.j AND @.j + #",
+            "<.k = @.id OR <.j = @.id",
+        ];
+        let unequal = self.template(&other, &unequal).replace('<', &one);
+        // This keeps the pairs few enough for nested loops.
+        let right = format!("(SELECT * FROM {right} ORDER BY id LIMIT 25 OFFSET 1) {other}");
+        let equal = self.condition(&one, &other);
+        let on = self.pick(&[&equal, &unequal]);
+        let kind = self.pick(&["SEMI", "ANTI"]);
+        let outer = self.pick(&["INNER", "LEFT", "RIGHT", "FULL"]);
+        let pairs = format!("SELECT {one}.g, count(*), sum({one}.id), sum({other}.id) FROM {left}");
+        self.pick(&[
+            format!("SELECT {one}.id FROM {left} LEFT {kind} JOIN {right} ON {on}"),
+            format!("SELECT {one}.id FROM {right} RIGHT {kind} JOIN {left} ON {on}"),
+            format!("SELECT {other}.id FROM {left} RIGHT {kind} JOIN {right} ON {on}"),
+            format!("{pairs} {outer} JOIN {right} ON {unequal} GROUP BY 1"),
+            format!("{pairs} {outer} JOIN {right} ON {unequal} GROUP BY 1"),
+            format!("{pairs} CROSS JOIN {right} GROUP BY 1"),
+        ])
     }
 
     pub fn subqueries(&mut self) -> String {
@@ -132,7 +59,15 @@ impl Generator {
             ]);
         }
         let [one, other] = aliases;
-        format!("SELECT {one}.id a, {other}.s b {source}")
+        let (relation, inner) = self.relation();
+        let value = self.pick(&[
+            format!("{other}.s"),
+            format!("{other}.s"),
+            format!("(SELECT max({inner}.d) FROM {relation})"),
+            format!("(SELECT count(*) FROM {relation} WHERE {inner}.k = {other}.j)"),
+            format!("{other}.j IN (SELECT {inner}.k FROM {relation})"),
+        ]);
+        format!("SELECT {one}.id a, {value} b {source}")
     }
 
     pub fn aggregates(&mut self) -> String {
@@ -149,6 +84,8 @@ impl Generator {
             "ROLLUP (@.k, @.g)",
             "CUBE (@.g, @.j % 2)",
             "GROUPING SETS ((@.g), (@.s), (), (@.g))",
+            "GROUPING SETS ((@.k, @.s), (@.d))",
+            "@.g, ROLLUP (@.s), CUBE (@.j % #)",
         ];
         let calls = [
             "sum(@.v)",
@@ -208,6 +145,125 @@ impl Generator {
             format!("SELECT * FROM (SELECT {row}.*, {rank} n {source}) WHERE n {top}"),
             format!("SELECT {row}.id {source} QUALIFY {rank} {top}"),
             format!("SELECT DISTINCT ON ({groups}) id, v {source} ORDER BY {groups}, {total}"),
+        ])
+    }
+
+    pub fn set_operations(&mut self) -> String {
+        let keys = self.pick(&[
+            "@.k a, @.g b",
+            "@.j a, 1 b",
+            "@.s a, @.g b",
+            "@.d a, @.j % 2 b",
+        ]);
+        let mut rows = self.branch(keys);
+        for _ in 0..self.pick(&[1, 1, 2, 3]) {
+            let mut sides = [rows, self.branch(keys)];
+            sides.rotate_left(self.pick(&[0, 1]));
+            let operation = self.pick(&["UNION", "INTERSECT", "EXCEPT"]);
+            let all = self.pick(&["", "ALL"]);
+            // Stock DataFusion does not count copies, so for it each copy gets a number.
+            rows = if self.reader == Reader::Stock && all == "ALL" && operation != "UNION" {
+                let [left, right] = sides.map(|side| {
+                    format!("SELECT *, row_number() OVER (PARTITION BY a, b) n FROM ({side})")
+                });
+                format!("SELECT a, b FROM ({left} {operation} {right})")
+            } else {
+                let [left, right] = sides;
+                format!("SELECT a, b FROM (({left})\n{operation} {all} ({right}))")
+            };
+        }
+        self.pick(&[
+            format!("SELECT b, count(*), count(a), max(a) FROM ({rows}) GROUP BY b"),
+            rows,
+        ])
+    }
+
+    fn branch(&mut self, keys: &str) -> String {
+        let joins = self.pick(&[0, 0, 0, 1]);
+        let (source, [row, _]) = self.source(joins);
+        format!("SELECT {} {source}", keys.replace('@', &row))
+    }
+
+    pub fn recursions(&mut self) -> String {
+        let (start, [first, _]) = self.source(0);
+        let (relation, edge) = self.relation();
+        let filter = self.filter(&edge);
+        let rounds = [
+            "SELECT @.k, n + 1 FROM walk JOIN ? ON @.id = node WHERE !",
+            "SELECT @.j, n + 1 FROM ? RIGHT JOIN walk ON @.id = node AND ! WHERE true",
+            "SELECT DISTINCT @.j, n + 1 FROM walk JOIN ? ON @.k = node WHERE !",
+            "SELECT node + #, n + 1 FROM walk WHERE node IN (SELECT @.k FROM ? WHERE !)",
+            "SELECT node + 1, n + 1 FROM walk WHERE node < (SELECT max(@.j) FROM ? WHERE !)",
+        ];
+        let round = self
+            .template(&edge, &rounds)
+            .replace('!', &filter)
+            .replace('?', &relation);
+        let (used, row) = self.relation();
+        let result = self.pick(&[
+            "SELECT n, count(*), sum(node) FROM walk GROUP BY n".to_owned(),
+            format!(
+                "SELECT n, count({row}.s) FROM walk LEFT JOIN {used} ON {row}.k = node GROUP BY n"
+            ),
+        ]);
+        format!(
+            "WITH RECURSIVE walk AS (SELECT {first}.j node, 0 n {start}
+             UNION {} {round} AND n < 4) {result}",
+            self.pick(&["", "ALL"])
+        )
+    }
+
+    pub fn nested_values(&mut self) -> String {
+        let (relation, row) = self.relation();
+        let kind = self.pick(&["", "LEFT", "RIGHT", "FULL"]);
+        let (on, filter) = (self.condition("packed", &row), self.filter("packed"));
+        let source = self.pick(&[
+            format!("FROM packed WHERE {filter}"),
+            format!("FROM packed {kind} JOIN {relation} ON {on}"),
+        ]);
+        let value = self.pick(&["l", "r", "p", "r['a']", "p[1]", "[packed.g, r['a']]"]);
+        let list = self.pick(&["l", "p", "[r, NULL]", "range(packed.id % 3)"]);
+        let values = format!("SELECT packed.id, {value} x {source}");
+        let items = format!("SELECT packed.id, unnest({list}) x {source}");
+        let rows = self.pick(&[values, items]);
+        self.pick(&[
+            format!("SELECT x, count(*), sum(id) FROM ({rows}) GROUP BY x"),
+            format!("SELECT id, count(*) OVER (PARTITION BY x) FROM ({rows})"),
+            format!("SELECT * FROM ({rows}) ORDER BY x DESC, id LIMIT 9 OFFSET 2"),
+            format!(
+                "WITH t AS ({rows}) SELECT a.x, sum(b.id) FROM t a
+                 JOIN t b ON a.x = b.x AND a.id % 7 = b.id % 5 GROUP BY a.x"
+            ),
+            format!("SELECT packed.id, unnest(l) a, unnest({list}) b, r {source}"),
+            rows,
+        ])
+    }
+
+    pub fn limits(&mut self) -> String {
+        let joins = self.pick(&[0, 0, 1]);
+        let (source, [one, other]) = self.source(joins);
+        let cuts = [
+            "LIMIT #",
+            "LIMIT # OFFSET 2",
+            "LIMIT 70 OFFSET # * 3",
+            "OFFSET #",
+            "",
+        ];
+        let [cut, outer_cut] = [(); 2].map(|()| self.template("", &cuts));
+        let key = self.template(&one, &["@.k", "@.s", "@.v", "@.d", "@.j % #"]);
+        let rows = self.pick(&[
+            format!("SELECT {key} a, {other}.id b {source}"),
+            format!("SELECT DISTINCT {key} a, {other}.g b {source}"),
+            format!("SELECT {key} a, max({other}.v) b {source} GROUP BY 1"),
+        ]);
+        let order = self.pick(&["a, b", "a DESC, b", "b DESC NULLS LAST, a NULLS FIRST"]);
+        let sorted = format!("{rows} ORDER BY {order} {cut}");
+        self.is_ordered = true;
+        self.pick(&[
+            format!("SELECT count(*) FROM ({rows} {cut})"),
+            format!("SELECT * FROM ({sorted}) ORDER BY {order} {outer_cut}"),
+            format!("SELECT * FROM ({sorted}) WHERE b > 1 ORDER BY b, a {outer_cut}"),
+            sorted,
         ])
     }
 }
