@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 from adbc_driver_flightsql import dbapi
 from conftest import VOLLEY
-from pyarrow import flight
 
 
 @pytest.fixture
@@ -69,11 +68,10 @@ def test_a_result_may_be_larger_than_the_drivers_message_limit(cursor):
 
 
 def test_a_result_is_fetched_over_the_connection_that_asked_for_it(cursor):
-    # An address that the server names may be one that the client cannot reach, or parse.
-    partitions, _ = cursor.adbc_execute_partitions("SELECT 7")
-    [info] = map(flight.FlightInfo.deserialize, partitions)
-    assert [endpoint.locations for endpoint in info.endpoints] == [[]]
-    cursor.adbc_read_partition(partitions[0])
+    # An address that the server names may be one that a driver cannot reach, or parse.
+    [endpoint], _ = cursor.adbc_execute_partitions("SELECT 7")
+    assert b"://" not in endpoint
+    cursor.adbc_read_partition(endpoint)
     assert cursor.fetchall() == [(7,)]
 
 
