@@ -13,7 +13,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, TableReference};
+use datafusion::common::{
+    Column, JoinConstraint, JoinType, NullEquality, TableReference, plan_err,
+};
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::planner::{
@@ -22,7 +24,8 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    self, JoinOperator, Select, SelectItem, TableAlias, TableFactor, TableWithJoins, VisitorMut,
+    self, JoinOperator, Select, SelectItem, TableAlias, TableAliasColumnDef, TableFactor,
+    TableWithJoins, Visit, Visitor, VisitorMut,
 };
 use itertools::Itertools;
 
@@ -55,6 +58,13 @@ impl VisitorMut for Joins {
         };
         for tables in &mut select.from {
             self.bracket(tables, marker);
+        }
+        if self.found {
+            let mut bare = BareNames::default();
+            let Continue(()) = select.selection.visit(&mut bare);
+            for tables in &mut select.from {
+                note_on_markers(&mut tables.relation, &bare.names);
+            }
         }
         Continue(())
     }
@@ -102,6 +112,54 @@ impl Joins {
     }
 }
 
+/// The columns that a condition names without a table, outside its own subqueries.
+#[derive(Default)]
+struct BareNames {
+    names: Vec<TableAliasColumnDef>,
+    depth: usize,
+}
+
+impl Visitor for BareNames {
+    type Break = Infallible;
+
+    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<Infallible> {
+        self.depth += 1;
+        Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<Infallible> {
+        self.depth -= 1;
+        Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Infallible> {
+        if let (0, ast::Expr::Identifier(name)) = (self.depth, expr) {
+            self.names.push(TableAliasColumnDef {
+                name: name.clone(),
+                data_type: None,
+            });
+        }
+        Continue(())
+    }
+}
+
+/// Tells the marked joins of `relation` which bare names their `WHERE` clause has.
+fn note_on_markers(relation: &mut TableFactor, names: &[TableAliasColumnDef]) {
+    if let TableFactor::NestedJoin {
+        table_with_joins,
+        alias,
+    } = relation
+        && alias.as_mut().is_none_or(is_marker)
+    {
+        alias.iter_mut().for_each(|it| it.columns = names.to_vec());
+        note_on_markers(&mut table_with_joins.relation, names);
+    }
+}
+
+fn is_marker(alias: &mut TableAlias) -> bool {
+    [MARKER, MARKER_UNDER_STAR].contains(&&*alias.name.value)
+}
+
 fn has_keys(operator: &JoinOperator) -> bool {
     use JoinOperator::*;
     match operator {
@@ -126,8 +184,6 @@ impl RelationPlanner for Keys {
         mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
-        let is_marker =
-            |it: &mut TableAlias| [MARKER, MARKER_UNDER_STAR].contains(&&*it.name.value);
         let marker = match &mut relation {
             TableFactor::NestedJoin { alias, .. } => alias.take_if(is_marker),
             _ => None,
@@ -137,6 +193,20 @@ impl RelationPlanner for Keys {
         };
         let plan = match context.plan(relation)? {
             LogicalPlan::Join(join) if join.join_constraint == JoinConstraint::Using => {
+                // DataFusion would take such a name for an outer query's column, if there is one.
+                for name in marker
+                    .columns
+                    .iter()
+                    .map(|it| context.normalize_ident(it.name.clone()))
+                {
+                    if join
+                        .on
+                        .iter()
+                        .any(|(key, _)| key.try_as_col().is_some_and(|it| it.name == name))
+                    {
+                        return plan_err!("in WHERE, write the join key {name} with its table");
+                    }
+                }
                 let table = format!("{PREFIX} {})", self.0.fetch_add(1, Ordering::Relaxed));
                 with_keys(join, &table, marker.name.value == MARKER_UNDER_STAR)?
             }
