@@ -153,4 +153,34 @@ async fn the_key_of_an_outer_join_comes_from_the_side_that_has_the_row() {
         let sql = format!("{sql} ORDER BY 1");
         assert_eq!(session.rows(&sql).await.join("; "), expected, "{sql}");
     }
+    for join in [
+        "JOIN b USING (k)",
+        "NATURAL JOIN b",
+        "JOIN b USING (K) JOIN c ON true",
+    ] {
+        let sql = format!("SELECT * FROM z q WHERE EXISTS (SELECT 1 FROM z {join} WHERE k = q.k)");
+        assert!(
+            session
+                .error(&sql)
+                .await
+                .contains("join key k with its table"),
+            "{sql}"
+        );
+    }
+    let own_key = "SELECT k FROM z JOIN b USING (k) WHERE b.k < (SELECT min(k) FROM c)";
+    assert_eq!(session.rows(own_key).await, ["2"]);
+}
+
+#[tokio::test]
+async fn windows_take_half_floats_and_nested_values() {
+    let cluster = Cluster::start(2).await.with_parcels().await;
+    let session = cluster.staged_session().await;
+    session.set("volley.shuffle_partitions", 3).await;
+    for (call, last) in [
+        ("rank() OVER (ORDER BY arrow_cast(id, 'Float16'))", "1000"),
+        ("max([[id]]) OVER (ORDER BY id)", "[[1000]]"),
+    ] {
+        let sql = format!("SELECT {call} FROM parcels ORDER BY id DESC LIMIT 1");
+        assert_eq!(session.rows(&sql).await, [last], "{sql}");
+    }
 }

@@ -52,7 +52,8 @@ impl Kind {
         let Some(function) = built_in(call) else {
             let is_running =
                 frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow;
-            return if is_running {
+            // A nested state does not keep its exact type on its way to the next run.
+            return if is_running && !call.field().ok()?.data_type().is_nested() {
                 Some(Self::Running)
             } else {
                 in_frame()

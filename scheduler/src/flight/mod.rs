@@ -191,6 +191,8 @@ impl FlightService for FlightSql {
         };
         let info = FlightInfo {
             schema: encoded(&answer.schema())?,
+            // PyArrow needs one. The command is left out, since it may be larger than the answer.
+            flight_descriptor: Some(FlightDescriptor::new_cmd(Bytes::new())),
             ..FlightInfo::new()
         };
         // No location: the client comes back the way it came, whatever proxy that is.
