@@ -16,6 +16,7 @@ use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFin
 use datafusion::physical_optimizer::limit_pushdown::LimitPushdown;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::materialized_cte::MaterializedCteExec;
 use parking_lot::Mutex;
 use volley_operators::options::is_for_datafusion;
@@ -284,7 +285,14 @@ impl<'a> Cutter<'a> {
                 } else {
                     0
                 };
-                tasks::task_count(&leaves, result_bytes, &self.settings, self.capacity())
+                let groups = operators(&plan).iter().any(|it| it.is::<AggregateExec>());
+                tasks::task_count(
+                    &leaves,
+                    result_bytes,
+                    groups,
+                    &self.settings,
+                    self.capacity(),
+                )
             }
         };
         // A run does not divide among cores, so an executor takes one for each.

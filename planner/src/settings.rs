@@ -73,7 +73,7 @@ impl Default for Settings {
             shuffle_partitions: None,
             broadcast_bytes: None,
             small_query_bytes: 4 << 20,
-            task_bytes: 512 << 20,
+            task_bytes: 128 << 20,
             statement_timeout: None,
             disabled_rewrites: Vec::new(),
         }

@@ -15,7 +15,9 @@ use crate::{Capacity, Input};
 
 /// Shuffled rows are uncompressed and mostly end up in a hash table or a sort, so a task takes
 /// this many times fewer of their bytes than of a file's.
-const SHUFFLE_WEIGHT: u64 = 32;
+const SHUFFLE_WEIGHT: u64 = 8;
+/// Short tasks share out a loss, but each gives its own groups. One that groups scans this much more.
+const GROUPING_FACTOR: u64 = 4;
 /// Buckets that hold less between them are merged into one task.
 const MIN_TASK_BYTES: u64 = 256 << 10;
 
@@ -33,18 +35,24 @@ pub enum Leaf<'a> {
 pub fn task_count(
     leaves: &[Leaf],
     result_bytes: u64,
+    groups: bool,
     settings: &Settings,
     capacity: Capacity,
 ) -> usize {
+    let scan_factor = if groups { GROUPING_FACTOR } else { 1 };
     let (mut load, mut most, mut least) = (0u64, 1, 1);
     for leaf in leaves {
         match leaf {
             Leaf::Scan(scan) => {
-                load += scan::file_bytes(scan);
+                load += scan::file_bytes(scan).div_ceil(scan_factor);
                 most = most.max(scan::max_shares(scan));
             }
             Leaf::Parquet(pieces, by_ranges) => {
-                load += pieces.iter().map(Piece::weight).sum::<u64>();
+                load += pieces
+                    .iter()
+                    .map(Piece::weight)
+                    .sum::<u64>()
+                    .div_ceil(scan_factor);
                 most = most.max(pieces.len());
                 // A range for each core keeps hash tables small.
                 if *by_ranges {
