@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::Schema;
 
+use datafusion::common::SplitPoint;
 use datafusion::common::hash_utils::RandomState;
 use datafusion::error::Result;
 use datafusion::physical_expr::{LexOrdering, Partitioning, RangePartitioning};
@@ -47,7 +48,13 @@ impl Routing {
             Self::Hash(keys, buckets) => Some(Router::Hash(keys.clone(), *buckets)),
             Self::Range(ranges) => {
                 let keys = SortKeys::new(ranges.ordering(), schema)?;
-                let bounds = ranges.split_points().iter().map(|it| keys.of_point(it));
+                // A half-precision bound arrives in 32 bits.
+                let bounds = ranges.split_points().iter().map(|point| {
+                    let values = std::iter::zip(point.values(), ranges.ordering());
+                    let values =
+                        values.map(|(value, key)| value.cast_to(&key.expr.data_type(schema)?));
+                    keys.of_point(&SplitPoint::new(values.try_collect()?))
+                });
                 let bounds: Vec<_> = bounds.try_collect()?;
                 let starts = bounds.iter().map(|bound| padded(bound)).collect();
                 Some(Router::Range {

@@ -172,15 +172,22 @@ async fn the_key_of_an_outer_join_comes_from_the_side_that_has_the_row() {
 }
 
 #[tokio::test]
-async fn windows_take_half_floats_and_nested_values() {
+async fn half_floats_are_ranked_and_extremes_that_cannot_be_compared_are_refused() {
     let cluster = Cluster::start(2).await.with_parcels().await;
     let session = cluster.staged_session().await;
     session.set("volley.shuffle_partitions", 3).await;
-    for (call, last) in [
+    let last = |call| format!("SELECT {call} FROM parcels ORDER BY id DESC LIMIT 1");
+    for (call, value) in [
         ("rank() OVER (ORDER BY arrow_cast(id, 'Float16'))", "1000"),
-        ("max([[id]]) OVER (ORDER BY id)", "[[1000]]"),
+        ("max([id]) OVER (ORDER BY id)", "[1000]"),
+        ("max({a: {b: id}}) OVER (ORDER BY id)", "{a: {b: 1000}}"),
     ] {
-        let sql = format!("SELECT {call} FROM parcels ORDER BY id DESC LIMIT 1");
-        assert_eq!(session.rows(&sql).await, [last], "{sql}");
+        assert_eq!(session.rows(&last(call)).await, [value], "{call}");
+    }
+    for call in ["max([[id]]) OVER (ORDER BY id)", "max({a: [id]}) OVER ()"] {
+        assert!(
+            session.error(&last(call)).await.contains("max of"),
+            "{call}"
+        );
     }
 }

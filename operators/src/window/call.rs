@@ -52,8 +52,7 @@ impl Kind {
         let Some(function) = built_in(call) else {
             let is_running =
                 frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow;
-            // A nested state does not keep its exact type on its way to the next run.
-            return if is_running && !call.field().ok()?.data_type().is_nested() {
+            return if is_running {
                 Some(Self::Running)
             } else {
                 in_frame()

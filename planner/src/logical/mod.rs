@@ -1,6 +1,8 @@
 //! DataFusion's logical optimisation, with the corrections that its answers and our encoding need.
 
+mod distincts;
 mod epochs;
+mod extremes;
 mod frames;
 mod generated_rows;
 mod multisets;
@@ -18,7 +20,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 
 pub fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let plan = plan.transform_up_with_subqueries(multisets::count_duplicates)?;
+    let plan = plan.transform_up_with_subqueries(|node| {
+        multisets::count_duplicates(node)?.transform_data(distincts::one_by_one)
+    })?;
     let plan = state.optimize(&plan.data)?;
     let corrected = |node: LogicalPlan| -> Result<Transformed<LogicalPlan>> {
         if node.contains_outer_reference() {
@@ -52,6 +56,7 @@ impl AnalyzerRule for Corrections {
                 inputs => merge_schema(inputs).into(),
             };
             keeping_names(node, |expr| {
+                extremes::check_comparable(&expr, &schema)?;
                 epochs::as_instants(expr, &schema, options)?
                     .transform_data(|expr| nans::in_expression(expr, &schema))
             })
