@@ -10,6 +10,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -57,11 +58,18 @@ impl Task {
         };
         let (buckets, file) = (write.buckets(), executor.folder.file());
         let before = metrics::read(&plan);
+        let count = write.properties().partitioning.partition_count();
+        // The partitions of a nested-loop join that spills wait for each other, so none may pause.
+        let in_step = count > 1
+            && operators(&plan)
+                .iter()
+                .any(|it| it.is::<NestedLoopJoinExec>());
+        let pause_bytes = stage.pause_bytes.filter(|_| !in_step);
         let mut partitions = Vec::new();
-        for partition in 0..write.properties().partitioning.partition_count() {
+        for partition in 0..count {
             let writes = write.write(partition, Arc::clone(&context))?;
             let output = executor.store.begin(buckets, Arc::clone(&file));
-            let storing = tokio::spawn(store(writes, output, stage.pause_bytes));
+            let storing = tokio::spawn(store(writes, output, pause_bytes));
             let storing = AbortOnDropHandle::new(storing);
             partitions.push(async { storing.await.map_err(panicked)? });
         }

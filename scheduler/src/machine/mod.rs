@@ -144,6 +144,8 @@ impl Machine {
                     executor.usage = usage;
                     executor.silent_ticks = 0;
                 }
+                // These are many, and if one ends a lateness, the next tick sees to that.
+                return Vec::new();
             }
             Event::Reported(executor, report) => self.take_report(executor, report),
             Event::Leaving(id) => {
