@@ -1,6 +1,7 @@
-//! One kept connection to each executor that outputs are fetched from.
+//! Kept connections to each executor that outputs are fetched from.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{FlightData, Ticket};
@@ -13,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use crate::{MAX_MESSAGE_BYTES, endpoint};
+use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES, endpoint};
 
 #[derive(Debug)]
 pub struct Peers {
@@ -22,9 +23,13 @@ pub struct Peers {
     network: Handle,
 }
 
-#[derive(Debug, Clone)]
+/// A fetch that nobody reads keeps its window, and all on a connection must fit in that one's.
+const FETCHES_PER_CONNECTION: usize = (CONNECTION_WINDOW_BYTES / STREAM_WINDOW_BYTES / 2) as usize;
+
+#[derive(Debug, Default)]
 struct Peer {
-    channel: Channel,
+    /// Each fetch holds a reference to its own.
+    channels: Vec<Arc<Channel>>,
     lost: CancellationToken,
 }
 
@@ -42,12 +47,12 @@ impl Peers {
         url: &str,
         ticket: Vec<u8>,
     ) -> BoxStream<'static, Result<FlightData, Status>> {
-        let Peer { channel, lost } = match self.peer(url) {
+        let (channel, lost) = match self.connection(url) {
             Ok(peer) => peer,
             Err(status) => return stream::iter([Err(status)]).boxed(),
         };
-        let mut client =
-            FlightServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut client = FlightServiceClient::new(Channel::clone(&channel))
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let call = self
             .network
             .spawn(async move { client.do_get(Ticket::new(ticket)).await });
@@ -57,31 +62,56 @@ impl Peers {
             .try_flatten_stream();
         let frames = frames.take_until(lost.clone().cancelled_owned());
         // An end that came from the loss must not look like the end of the rows.
-        let why = stream::once(async move { lost.is_cancelled() });
+        let why = stream::once(async move {
+            drop(channel);
+            lost.is_cancelled()
+        });
         let why = why.filter_map(async |lost| lost.then(|| Err(Status::unavailable("it is lost"))));
         frames.chain(why).boxed()
     }
 
-    /// Closes the connection to a lost peer and fails its fetches, which may otherwise wait long.
+    /// Closes the connections to a lost peer and fails its fetches, which may otherwise wait long.
     pub fn forget(&self, url: &str) {
         if let Some(peer) = self.peers.lock().remove(url) {
             peer.lost.cancel();
         }
     }
 
-    fn peer(&self, url: &str) -> Result<Peer, Status> {
+    fn connection(&self, url: &str) -> Result<(Arc<Channel>, CancellationToken), Status> {
         let mut peers = self.peers.lock();
-        if let Some(peer) = peers.get(url) {
-            return Ok(peer.clone());
+        let Peer { channels, lost } = peers.entry(url.to_owned()).or_default();
+        let has_room =
+            |channel: &&Arc<Channel>| Arc::strong_count(channel) <= FETCHES_PER_CONNECTION;
+        if let Some(channel) = channels.iter().find(has_room) {
+            return Ok((Arc::clone(channel), lost.clone()));
         }
         let _network = self.network.enter();
         let endpoint =
             endpoint(url).map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let peer = Peer {
-            channel: endpoint.connect_lazy(),
-            lost: CancellationToken::new(),
-        };
-        peers.insert(url.to_owned(), peer.clone());
-        Ok(peer)
+        let channel = channels.push_mut(Arc::new(endpoint.connect_lazy()));
+        Ok((Arc::clone(channel), lost.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn unread_fetches_never_fill_a_connection_and_all_fail_with_their_peer() {
+        // It accepts nothing, like a frozen executor.
+        let frozen = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("grpc://{}", frozen.local_addr().unwrap());
+        let peers = Peers::new(Handle::current());
+        let fetches = (0..=FETCHES_PER_CONNECTION).map(|_| peers.fetch(&url, Vec::new()));
+        let fetches = Vec::from_iter(fetches);
+        assert_eq!(peers.peers.lock()[&url].channels.len(), 2);
+        peers.forget(&url);
+        for mut fetch in fetches {
+            assert_eq!(
+                fetch.next().await.unwrap().unwrap_err().message(),
+                "it is lost"
+            );
+        }
     }
 }
