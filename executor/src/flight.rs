@@ -13,10 +13,10 @@ use datafusion::error::DataFusionError;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 use volley_net::{MAX_MESSAGE_BYTES, shortened};
-use volley_proto::Fetch;
 use volley_proto::report::Outcome;
+use volley_proto::{Fetch, InputLost};
 
 use crate::fault;
 use crate::store::Store;
@@ -30,10 +30,22 @@ pub fn service(store: Arc<Store>) -> FlightServiceServer<Outputs> {
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
-/// `Aborted` if the query is at fault, as it can be when a paused task goes on.
+/// A paused task may fail as it goes on: `Aborted` if the query is at fault, and with details if an
+/// input was lost.
 fn status(error: DataFusionError) -> Status {
     match fault::outcome(&error) {
         Outcome::QueryError(message) => Status::aborted(shortened(&message)),
+        Outcome::InputLost(lost) => {
+            let lost = InputLost {
+                cause: shortened(&lost.cause),
+                ..lost
+            };
+            Status::with_details(
+                Code::Unavailable,
+                "an input was lost",
+                lost.encode_to_vec().into(),
+            )
+        }
         _ => Status::unavailable(shortened(&error.message())),
     }
 }

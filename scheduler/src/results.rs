@@ -18,7 +18,7 @@ use volley_net::{Peers, status_cause};
 use volley_operators::ipc;
 use volley_planner::Stage;
 use volley_proto::fetch::Part;
-use volley_proto::{BucketRange, Fetch, Location};
+use volley_proto::{BucketRange, Fetch, InputLost, Location};
 
 use crate::cluster::Job;
 use crate::execution::Stopped;
@@ -104,7 +104,7 @@ pub async fn relay(
                     before_rows();
                     match fetch(&at, peers, &mut sent, outlet).await? {
                         Fetched::Whole => break,
-                        Fetched::Broken(cause) => Event::Unreadable(job.id, at, cause),
+                        Fetched::Broken(lost) => Event::Unreadable(job.id, at, lost),
                     }
                 }
             };
@@ -130,7 +130,7 @@ impl Progress {
 
 enum Fetched {
     Whole,
-    Broken(String),
+    Broken(InputLost),
 }
 
 /// Sends what follows `sent`. A recomputed output may hold its rows in another order, so it can
@@ -161,7 +161,15 @@ async fn fetch(
             Err(status) if status.code() == Code::Aborted => {
                 return Err(Failure::Query(status.message().to_owned()).into());
             }
-            Err(status) => return Ok(Fetched::Broken(status_cause(&status))),
+            Err(status) => {
+                let its_input = InputLost::decode(status.details()).ok();
+                let lost = its_input.filter(|_| !status.details().is_empty());
+                return Ok(Fetched::Broken(lost.unwrap_or_else(|| InputLost {
+                    stage: output.id.unwrap_or_default().stage,
+                    executor: output.executor,
+                    cause: status_cause(&status),
+                })));
+            }
         };
         let caught_up = seen == *sent;
         seen.add(&frame);

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use volley_planner::Stage;
 use volley_proto::scheduler_message::Kind as Message;
 use volley_proto::{
-    AttemptId, ExecutorId, Hello, Location, Output, QueryId, Report, StageId, Usage,
+    AttemptId, ExecutorId, Hello, InputLost, Location, Output, QueryId, Report, StageId, Usage,
 };
 
 use self::job::Job;
@@ -38,8 +38,9 @@ pub enum Event {
     Stream(QueryId, Stage),
     /// The client has the last stage's rows up to this task. Answered with [`Command::Readable`].
     Read(QueryId, u32),
-    /// The rows of the last [`Command::Readable`] could not be fetched.
-    Unreadable(QueryId, Location, String),
+    /// The rows of the last [`Command::Readable`] could not be fetched: they were lost, or an input
+    /// that their paused task still needed.
+    Unreadable(QueryId, Location, InputLost),
     /// The query has ended, however: stop it and free what it holds.
     Close(QueryId),
     Tick,
@@ -157,7 +158,7 @@ impl Machine {
             Event::Run(query, stage) => self.add(query, stage, false),
             Event::Stream(query, stage) => self.add(query, stage, true),
             Event::Read(query, task) => self.read(query, task),
-            Event::Unreadable(query, location, cause) => self.lose_rows(query, &location, &cause),
+            Event::Unreadable(query, location, lost) => self.lose_rows(query, &location, &lost),
             Event::Close(query) => {
                 self.stop(query);
                 self.jobs.remove(&query);

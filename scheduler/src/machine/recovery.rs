@@ -123,22 +123,30 @@ impl Machine {
     }
 
     /// The client could not be sent the rows at `location`.
-    pub(super) fn lose_rows(&mut self, query: QueryId, location: &Location, cause: &str) {
+    pub(super) fn lose_rows(&mut self, query: QueryId, location: &Location, lost: &InputLost) {
         let Some((job, id)) = self.jobs.get_mut(&query).zip(location.id) else {
             return;
         };
         job.reading_requested = true;
-        if self.drop_outputs(query, |_, it| it.location.id == Some(id)) > 0 {
-            self.blame(query, location.executor);
-            self.count_failure(id, &format!("cannot fetch from {}: {cause}", location.url));
+        let output = self.task(id).and_then(|task| task.output.as_ref());
+        if output.is_some_and(|output| output.location.id == Some(id)) {
+            self.lose_input(id, self.steps, lost);
+            self.drop_outputs(query, |_, output| output.location.id == Some(id));
         }
     }
 
-    /// `reader`, launched at `step`, could not fetch from an executor.
+    /// `reader`, launched at `step`, could not fetch from an executor. Its other inputs there go too,
+    /// or each could cost it another of its tries.
     fn lose_input(&mut self, reader: AttemptId, step: u64, lost: &InputLost) {
+        let stages = match lost.stage == reader.stage {
+            true => [lost.stage].into(),
+            false => self.jobs[&reader.query].stages[&reader.stage]
+                .inputs
+                .clone(),
+        };
         let was_read = |stage, output: &Committed| {
             let is_there = output.is_stored() && output.location.executor == lost.executor;
-            is_there && stage == lost.stage && output.step <= step
+            is_there && stages.contains(&stage) && output.step <= step
         };
         // There are none if the executor is gone, or another reader has reported this loss.
         if self.drop_outputs(reader.query, was_read) > 0 {

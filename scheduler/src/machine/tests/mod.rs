@@ -5,10 +5,10 @@ mod schedules;
 mod world;
 
 use volley_proto::report::Outcome;
-use volley_proto::{ExecutorId, QueryId};
+use volley_proto::{ExecutorId, InputLost, Output, QueryId};
 
 use self::plans::Plan;
-use self::world::{Action, World};
+use self::world::{Action, World, gone};
 use super::Event;
 use super::recovery::MAX_FAILURES;
 use super::time::{LATE_TICKS, SILENT_TICKS, STRAGGLER_TICKS, STRANDED_TICKS, UNSTARTED_TICKS};
@@ -92,6 +92,32 @@ fn a_loss_costs_only_the_outputs_that_were_lost() {
     assert!(world.is_whole(1));
     // Two outputs, and the two readers that were running.
     assert_eq!(world.launches.len(), 6 + 2 + 2);
+}
+
+#[test]
+fn an_input_that_a_paused_task_loses_is_computed_again() {
+    let mut world = World::running(1, &[1, 1]);
+    world.finish_tasks(1);
+    let Some(Action::Finish(executor, launch)) = world.pending.pop() else {
+        panic!("the last stage is not running");
+    };
+    world.finish(executor, &launch, Some(Outcome::Output(Output::default())));
+    world.act(0);
+    let Some(Action::Fetch(_, paused)) = world.pending.pop() else {
+        panic!("nothing is fetched");
+    };
+    world.step(Event::Unreadable(
+        1,
+        paused.clone(),
+        InputLost {
+            stage: 0,
+            ..gone(&paused)
+        },
+    ));
+    world.settle();
+    world.finish_tasks(2);
+    let stages = Vec::from_iter(world.launches.iter().map(|launch| launch.1.stage));
+    assert!(world.is_whole(1) && stages == [0, 1, 0, 1]);
 }
 
 #[test]

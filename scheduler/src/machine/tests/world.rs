@@ -152,7 +152,7 @@ impl World {
             Action::Tell(event) => self.step(event),
             Action::Fetch(query, at) => match self.stored(&at) {
                 Some(rows) => self.deliver(query, Vec::from_iter(rows.iter().map(|it| it.1))),
-                None => self.step(Event::Unreadable(query, at, "gone".to_owned())),
+                None => self.step(Event::Unreadable(query, at.clone(), gone(&at))),
             },
         }
     }
@@ -223,11 +223,7 @@ impl World {
             let buckets = input.buckets.map_or(0..BUCKETS, |it| it.start..it.end);
             for output in &input.outputs {
                 let Some(theirs) = self.stored(output) else {
-                    return Outcome::InputLost(InputLost {
-                        stage: output.id.unwrap().stage,
-                        executor: output.executor,
-                        cause: "gone".to_owned(),
-                    });
+                    return Outcome::InputLost(gone(output));
                 };
                 rows.extend(
                     theirs
@@ -327,6 +323,14 @@ impl World {
                 self.pending.push(Action::Tell(event(id, stage)));
             }
         }
+    }
+}
+
+pub fn gone(output: &Location) -> InputLost {
+    InputLost {
+        stage: output.id.unwrap().stage,
+        executor: output.executor,
+        cause: "gone".to_owned(),
     }
 }
 
