@@ -112,17 +112,44 @@ fn take_completed(
 
 /// What a copy of the rows would take, without the rest of the buffers that they point into.
 pub(crate) fn used_bytes(batch: &RecordBatch) -> Result<usize> {
-    let views = |count: usize, text: usize| count * size_of::<u128>() + text;
-    let columns = batch.columns().iter().map(|column| {
-        Ok(
-            match (column.as_string_view_opt(), column.as_binary_view_opt()) {
-                (Some(text), _) => views(text.len(), text.total_buffer_bytes_used()),
-                (_, Some(bytes)) => views(bytes.len(), bytes.total_buffer_bytes_used()),
-                _ => column.to_data().get_slice_memory_size()?,
-            },
-        )
-    });
-    columns.sum()
+    batch.columns().iter().map(|it| array_bytes(it)).sum()
+}
+
+fn array_bytes(array: &dyn Array) -> Result<usize> {
+    let rows = array.len();
+    let views = rows * size_of::<u128>();
+    let items = |values: &dyn Array, first: usize, end: usize| {
+        Ok(rows * size_of::<i64>() + array_bytes(&values.slice(first, end - first))?)
+    };
+    match array.data_type() {
+        DataType::Utf8View => Ok(views + array.as_string_view().total_buffer_bytes_used()),
+        DataType::BinaryView => Ok(views + array.as_binary_view().total_buffer_bytes_used()),
+        DataType::Struct(_) => array
+            .as_struct()
+            .columns()
+            .iter()
+            .map(|it| array_bytes(it))
+            .sum(),
+        DataType::List(_) => {
+            let (list, ends) = (array.as_list::<i32>(), array.as_list::<i32>().offsets());
+            items(list.values(), ends[0] as usize, ends[rows] as usize)
+        }
+        DataType::LargeList(_) => {
+            let (list, ends) = (array.as_list::<i64>(), array.as_list::<i64>().offsets());
+            items(list.values(), ends[0] as usize, ends[rows] as usize)
+        }
+        DataType::Map(..) => {
+            let (map, ends) = (array.as_map(), array.as_map().offsets());
+            items(map.entries(), ends[0] as usize, ends[rows] as usize)
+        }
+        DataType::FixedSizeList(..) => array_bytes(array.as_fixed_size_list().values()),
+        // The rows use at most as many values as they are.
+        DataType::Dictionary(..) => {
+            let values = array.as_any_dictionary().values();
+            items(values, 0, rows.min(values.len()))
+        }
+        _ => Ok(array.to_data().get_slice_memory_size()?),
+    }
 }
 
 fn halve_until_bounded(batch: RecordBatch, packed: &mut Vec<RecordBatch>) -> Result<()> {
@@ -216,6 +243,7 @@ mod tests {
         let columns = [("flat", texts(5000, 100)), ("nested", Arc::new(nested))];
         let few = RecordBatch::try_from_iter(columns).unwrap().slice(70, 10);
         let sent = crate::ipc::encode(&few.schema(), &pack(&few)).unwrap();
+        assert_eq!(used_bytes(&few).unwrap(), 2 * 10 * (100 + 16));
         assert!(sent.len() < 5000, "{} bytes for 2000 of text", sent.len());
     }
 

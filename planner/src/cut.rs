@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -154,12 +154,6 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn is_empty(&self) -> bool {
-        self.finished
-            .as_ref()
-            .is_some_and(|finished| finished.rows() == 0)
-    }
-
     pub fn read(&self, mode: ReadMode) -> Fragment {
         let (spread, partitioning) = match (mode, &self.exchange) {
             (ReadMode::All | ReadMode::InOrder, _) => {
@@ -190,6 +184,8 @@ pub struct Cutter<'a> {
     pub stored: Mutex<BTreeMap<StageId, Arc<Stored>>>,
     /// Materialised `WITH` bodies, by DataFusion's id for them.
     pub materialised: Mutex<HashMap<u64, Arc<Stored>>>,
+    /// Whether some stage so far could give other rows after a loss.
+    may_vary: AtomicBool,
     runner: &'a dyn Runner,
     /// Whether stages run; if not, estimates stand in for their sizes.
     execute: bool,
@@ -212,6 +208,7 @@ impl<'a> Cutter<'a> {
             estimator: Estimator::default(),
             stored: Mutex::default(),
             materialised: Mutex::default(),
+            may_vary: AtomicBool::new(false),
             runner,
             execute,
         }
@@ -225,6 +222,12 @@ impl<'a> Cutter<'a> {
             cores: capacity.cores.max(1),
             ..capacity
         }
+    }
+
+    /// Whether `stored` has no rows, and would have none if it were computed again.
+    pub fn stays_empty(&self, stored: &Stored) -> bool {
+        let is_empty = stored.finished.as_ref().is_some_and(|it| it.rows() == 0);
+        is_empty && !self.may_vary.load(Ordering::Relaxed)
     }
 
     /// The stage that `fragment` reads, if it does nothing else.
@@ -319,7 +322,11 @@ impl<'a> Cutter<'a> {
         let (stage, plan, tasks) = (draft.id, Arc::clone(&draft.plan), draft.tasks.len());
         let mut estimate = self.estimator.of(&fragment.plan);
         let finished = match self.execute {
-            true => Some(self.runner.run(draft.encode(self.query)?).await?),
+            true => {
+                let stage = draft.encode(self.query)?;
+                self.may_vary.fetch_or(!stage.repeatable, Ordering::Relaxed);
+                Some(self.runner.run(stage).await?)
+            }
             false => None,
         };
         let schema = fragment.plan.schema();

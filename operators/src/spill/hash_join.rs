@@ -149,7 +149,7 @@ impl Joiner {
         use JoinType::{Full, Inner, Right, RightAnti, RightMark, RightSemi};
         let swaps = match self.join.join_type {
             Right | RightSemi | RightAnti | RightMark => true,
-            Inner | Full => inputs[PROBE].rows < inputs[BUILD].rows,
+            Inner | Full => inputs[PROBE].bytes() < inputs[BUILD].bytes(),
             _ => false,
         };
         let (cut, replayed) = if swaps {

@@ -85,6 +85,10 @@ impl Disk {
 }
 
 impl Spilled {
+    pub fn bytes(&self) -> Option<u64> {
+        self.file.as_ref()?.size()
+    }
+
     /// The rows in the order that they were written, as often as they are wanted.
     pub fn read(&self) -> Batches {
         let Self { manager, file, .. } = self.clone();

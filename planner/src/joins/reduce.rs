@@ -110,7 +110,7 @@ impl Cutter<'_> {
             if !inputs[source].is::<ShuffleReadExec>() {
                 let fragment = self.place(&inputs[source]).await?;
                 let stored = self.store(fragment, Exchange::Share).await?;
-                if stored.is_empty() && is_needed(source) {
+                if self.stays_empty(&stored) && is_needed(source) {
                     return Ok(ControlFlow::Break(()));
                 }
                 inputs[source] = stored.read(ReadMode::Tasks).plan;

@@ -10,6 +10,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 
+/// Each adds a scan and a join, which the limits on plans have not seen.
+const MAX_SCANS: usize = 32;
+
 pub fn one_by_one(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(aggregate) = &node else {
         return Ok(Transformed::no(node));
@@ -17,7 +20,7 @@ pub fn one_by_one(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let calls = &aggregate.aggr_expr;
     let kinds = Vec::from_iter(calls.iter().map(distinct_arguments).unique());
     if !aggregate.group_expr.is_empty()
-        || kinds.iter().flatten().count() < 2
+        || !(2..=MAX_SCANS).contains(&kinds.iter().flatten().count())
         || !is_repeatable(&node)?
         || !is_a_plain_scan(&aggregate.input)?
     {
