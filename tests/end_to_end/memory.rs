@@ -36,7 +36,8 @@ async fn sorts_aggregates_windows_and_joins_spill_and_stay_near_the_limit() {
     let ids = ROWS * (ROWS - 1) / 2;
     for (sql, expected) in [
         (
-            "SELECT sum(n) FROM (SELECT row_number() OVER (PARTITION BY id < 0 ORDER BY note) - 1 n FROM events)",
+            "SELECT sum(n + length(note) - 127) FROM
+             (SELECT note, row_number() OVER (PARTITION BY id < 0 ORDER BY id) - 1 n FROM events)",
             ids,
         ),
         (
@@ -66,6 +67,9 @@ async fn sorts_aggregates_windows_and_joins_spill_and_stay_near_the_limit() {
         )
         .await
     );
+    let by_text =
+        "SELECT max(n) FROM (SELECT rank() OVER (PARTITION BY id < 0 ORDER BY note) n FROM events)";
+    assert!(session.error(by_text).await.contains("partition's text"));
     let peak = cluster.executors[0].mebibytes("VmHWM") - cluster.executors[0].mebibytes("RssFile");
     // A debug build takes about 100 MiB beside its limit.
     assert!(peak < 240, "{peak} MiB");

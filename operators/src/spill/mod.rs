@@ -9,6 +9,7 @@ mod rows;
 mod tests;
 mod whole_partitions;
 mod window;
+mod window_text;
 
 use std::sync::Arc;
 

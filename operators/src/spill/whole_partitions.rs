@@ -25,10 +25,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::rows::{Disk, Spilled, hold};
+use super::window_text::columns_read;
 use crate::pack::{copied, used_bytes};
 use crate::stream::{Batches, given};
 use crate::window::running;
-use crate::{Plan, batch_of, expression};
+use crate::{Plan, batch_of};
 
 /// The rows, their copy in one batch, and the results.
 const COPIES: usize = 3;
@@ -182,13 +183,7 @@ async fn from_own_columns(
     rows: &Spilled,
     memory: &MemoryReservation,
 ) -> Result<ArrayRef> {
-    let expressions = call.all_expressions();
-    let expressions = expressions.args.iter().chain(&expressions.order_by_exprs);
-    let read = Vec::from_iter(
-        expressions
-            .chain(running::filter(call))
-            .flat_map(expression::columns),
-    );
+    let read = columns_read(call);
     let working = memory.new_empty();
     let narrowed = rows.read().map(|batch| {
         let (schema, columns, rows) = batch?.into_parts();

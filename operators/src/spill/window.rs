@@ -16,9 +16,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
 use super::rows::Disk;
 use super::whole_partitions::WholePartitions;
+use super::window_text::Text;
 use crate::pack::used_bytes;
 use crate::stream::{Batches, given};
 use crate::window::window_exprs;
@@ -49,14 +51,19 @@ impl SpillingWindowExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
-        let memory = MemoryConsumer::new("One frame of a window").register(context.memory_pool());
+        let memory = MemoryConsumer::new("One frame of a window, and its partition's text")
+            .register(context.memory_pool());
         let waiting = Arc::new(AtomicUsize::new(0));
-        let entered = Arc::clone(&waiting);
+        let calls = window_exprs(&self.stock).unwrap_or_default();
+        let text = Arc::new(Mutex::new(Text::new(calls, &self.children()[0].schema())));
+        let (entered, entering) = (Arc::clone(&waiting), Arc::clone(&text));
         let rows = rows.map(move |batch| {
             let batch = batch?;
             let row_bytes = used_bytes(&batch)?.div_ceil(batch.num_rows().max(1));
             // Each batch is joined to a copy of the rows before it.
-            memory.try_resize(2 * row_bytes * entered.fetch_add(batch.num_rows(), Relaxed))?;
+            let held = 2 * row_bytes * entered.fetch_add(batch.num_rows(), Relaxed);
+            let (batch, kept) = entering.lock().enter(batch)?;
+            memory.try_resize(held + kept)?;
             Ok(batch)
         });
         let input = given(self.children()[0], rows.boxed());
@@ -68,7 +75,7 @@ impl SpillingWindowExec {
         let batches = batches.inspect_ok(move |batch| {
             waiting.fetch_sub(batch.num_rows(), Relaxed);
         });
-        Ok(batches.boxed())
+        Ok(batches.map(move |batch| text.lock().leave(batch?)).boxed())
     }
 }
 
