@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from conftest import VOLLEY
+from conftest import VOLLEY, write_numbers
 
 DRIVERS = os.environ.get("VOLLEY_JDBC_DRIVERS", "18.3.0").split()
 ONLY = os.environ.get("VOLLEY_JDBC_ONLY", "")
@@ -82,7 +82,7 @@ def test_a_plain_connection(junit, url, tmp_path):
     for query in workload["queries"]:
         (tmp_path / f"{query['name']}.sql").write_text(query["sql"])
 
-    junit("--exclude-tag=secure", url=url, folder=tmp_path)
+    junit("--exclude-tag=secure", url=url, folder=tmp_path, numbers=write_numbers(tmp_path))
 
     if ONLY not in "TpchTest":
         return
@@ -95,5 +95,7 @@ def test_a_plain_connection(junit, url, tmp_path):
         assert subprocess.call(check) == 0, query["name"]
 
 
-def test_tls_and_logins(junit, secure):
-    junit("--include-tag=secure", url=secure.url, ca=secure.ca, token=secure.token)
+def test_tls_and_logins(junit, secure, capfd):
+    numbers = write_numbers(secure.data)
+    junit("--include-tag=secure", url=secure.url, ca=secure.ca, token=secure.token, numbers=numbers)
+    assert "this is a Volley executor" not in capfd.readouterr().err

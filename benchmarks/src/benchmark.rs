@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use volley_client::Client;
+use volley_client::{ConnectFlags, ConnectOptions};
 
 use crate::baseline;
 use crate::cluster::{ClusterSize, LocalCluster};
@@ -41,6 +41,8 @@ pub struct BenchmarkOptions {
     /// Time nothing: make the data and the right answers, and print the workload as JSON
     #[arg(long)]
     prepare: bool,
+    #[command(flatten)]
+    login: ConnectFlags,
 }
 
 pub async fn run(workload: Workload, options: BenchmarkOptions) -> Result<()> {
@@ -49,11 +51,14 @@ pub async fn run(workload: Workload, options: BenchmarkOptions) -> Result<()> {
         return Ok(writeln!(io::stdout(), "{json}")?);
     }
     let (volley, local_cluster) = match &options.url {
-        Some(url) => (time_volley(url, &workload, &options).await?, None),
+        Some(url) => (
+            time_volley(options.login.options(url)?, &workload, &options).await?,
+            None,
+        ),
         None => {
             let size = ClusterSize::for_executors(options.executors)?;
             let cluster = LocalCluster::start(size).await?;
-            let times = time_volley(&cluster.url, &workload, &options).await;
+            let times = time_volley(ConnectOptions::new(&cluster.url), &workload, &options).await;
             cluster.stop().await?;
             (times?, Some(size))
         }
@@ -80,11 +85,11 @@ pub async fn run(workload: Workload, options: BenchmarkOptions) -> Result<()> {
 }
 
 async fn time_volley(
-    url: &str,
+    cluster: ConnectOptions,
     workload: &Workload,
     options: &BenchmarkOptions,
 ) -> Result<EngineTimes> {
-    let client = Client::connect(url).await?;
+    let client = cluster.connect().await?;
     let engine = Engine::Volley(&client);
     let settings: Vec<_> = options.set.iter().map(Setting::statement).collect();
     engine.execute_all(&workload.setup).await?;

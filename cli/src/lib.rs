@@ -7,7 +7,9 @@ mod config;
 mod report;
 mod server;
 mod sql;
+mod user;
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +44,10 @@ enum Command {
     Executor(server::executor::Args),
     /// Run a scheduler and several executor processes on this machine
     Cluster(server::cluster::Args),
+    /// Manage the users who may log in
+    User(user::Args),
+    /// Print the script that makes a shell complete this command
+    Completions { shell: clap_complete::Shell },
     /// Run a benchmark and check its answers
     #[command(subcommand)]
     Bench(volley_benchmarks::Command),
@@ -50,7 +56,9 @@ enum Command {
 impl Command {
     fn log_level(&self) -> LevelFilter {
         match self {
-            Self::Sql(_) | Self::Bench(_) => LevelFilter::WARN,
+            Self::Sql(_) | Self::Bench(_) | Self::User(_) | Self::Completions { .. } => {
+                LevelFilter::WARN
+            }
             Self::Scheduler(_) | Self::Executor(_) | Self::Cluster(_) => LevelFilter::INFO,
         }
     }
@@ -61,6 +69,17 @@ impl Command {
             Self::Scheduler(args) => server::scheduler::run(args, functions).await?,
             Self::Executor(args) => server::executor::run(args, functions).await?,
             Self::Cluster(args) => server::cluster::run(args, functions).await?,
+            Self::User(args) => user::run(args)?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(
+                    shell,
+                    &mut config::with_config_flag(Cli::command()),
+                    "volley",
+                    &mut script,
+                );
+                std::io::stdout().write_all(&script)?;
+            }
             Self::Bench(benchmark) => benchmark.run().await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -5,6 +5,10 @@ use std::io::{self, IsTerminal, Write};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
+
+use crate::sql::Excerpt;
 
 /// Logs at `level`, unless `RUST_LOG` says otherwise.
 pub fn start_logging(level: LevelFilter) {
@@ -17,6 +21,11 @@ pub fn start_logging(level: LevelFilter) {
         .with_ansi(io::stderr().is_terminal())
         // It would report a closed standard error on standard error, and panic.
         .log_internal_errors(false)
+        .finish()
+        // The detailed logs of libraries quote statements, keystrokes and headers.
+        .with(filter_fn(|it| {
+            *it.level() <= LevelFilter::INFO || it.target().starts_with("volley")
+        }))
         .init();
 }
 
@@ -26,12 +35,16 @@ pub fn remark(text: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    remark(format!("error: {}", with_causes(error)));
+    let Some(excerpt) = error.downcast_ref::<Excerpt>() else {
+        return remark(format!("error: {}", with_causes(error.chain())));
+    };
+    remark(excerpt.under(&with_causes(error.chain().skip(1))));
 }
 
-fn with_causes(error: &anyhow::Error) -> String {
-    let mut line = error.to_string();
-    for cause in error.chain().skip(1).map(ToString::to_string) {
+fn with_causes<'a>(chain: impl Iterator<Item = &'a (dyn std::error::Error + 'static)>) -> String {
+    let mut chain = chain.map(ToString::to_string);
+    let mut line = chain.next().unwrap_or_default();
+    for cause in chain {
         // Many errors quote their source as well as returning it.
         if !line.ends_with(&cause) {
             line = format!("{line}: {cause}");
@@ -50,7 +63,7 @@ mod tests {
             .context("cannot spill: disk full")
             .context("the executor stopped");
         assert_eq!(
-            with_causes(&error),
+            with_causes(error.chain()),
             "the executor stopped: cannot spill: disk full"
         );
     }

@@ -1,38 +1,44 @@
-//! A connection to a scheduler, and the session that goes with it.
+//! A session with a cluster.
 
-use std::fmt;
+use std::sync::Arc;
 
-use arrow_flight::flight_service_client::FlightServiceClient;
-use arrow_flight::{Action, HandshakeRequest};
-use futures::{TryStreamExt, stream};
-use tonic::transport::Channel;
-use volley_net::{MAX_MESSAGE_BYTES, root_cause};
+use arrow_flight::sql::{CommandStatementQuery, CommandStatementUpdate, ProstMessageExt};
+use arrow_flight::{FlightData, FlightDescriptor};
+use prost::Message;
 
-use crate::{Error, FlightSql, Prepared, QueryStream, Result};
+use crate::connection::Connection;
+use crate::prepared::count;
+use crate::{ConnectOptions, Prepared, Query, QueryId, QueryStream, Result};
 
-/// A session with a scheduler. Clones share the connection and the session's settings, and may
-/// run statements at the same time.
-#[derive(Clone)]
+/// A session with a cluster. Clones share the connection and the session's settings, and may run
+/// statements at the same time.
+///
+/// When its scheduler cannot be reached, a call goes to the next address, with the session's login
+/// and settings. A call that may have arrived is never repeated.
+#[derive(Debug, Clone)]
 pub struct Client {
-    flight: FlightSql,
+    pub(crate) connection: Arc<Connection>,
+}
+
+pub(crate) fn descriptor(command: impl ProstMessageExt) -> FlightDescriptor {
+    FlightDescriptor::new_cmd(command.as_any().encode_to_vec())
+}
+
+fn statement(sql: &str) -> FlightDescriptor {
+    descriptor(CommandStatementQuery {
+        query: sql.to_owned(),
+        transaction_id: None,
+    })
 }
 
 impl Client {
-    /// Opens a session at `grpc://HOST:PORT` or `unix://PATH`.
-    pub async fn connect(url: &str) -> Result<Self> {
-        let cannot_connect = |cause| Error::Connect {
-            url: url.to_owned(),
-            cause,
-        };
-        let channel = volley_net::endpoint(url)
-            .map_err(|error| cannot_connect(error.to_string()))?
-            .connect()
-            .await
-            .map_err(|error| cannot_connect(root_cause(&error)))?;
-        let flight = open_session(channel)
-            .await
-            .map_err(|error| cannot_connect(error.to_string()))?;
-        Ok(Self { flight })
+    pub(crate) fn new(connection: Arc<Connection>) -> Self {
+        Self { connection }
+    }
+
+    /// Opens a session without a login; [`ConnectOptions`] has the form of `urls`, and the rest.
+    pub async fn connect(urls: &str) -> Result<Self> {
+        ConnectOptions::new(urls).connect().await
     }
 
     /// Runs any one statement and streams its rows.
@@ -40,61 +46,54 @@ impl Client {
     /// A statement without rows, such as `CREATE VIEW` or `SET`, is done when this returns, and
     /// its schema has no fields.
     pub async fn query(&self, sql: &str) -> Result<QueryStream> {
-        let mut flight = self.flight.clone();
-        let info = flight.execute(sql.to_owned(), None).await?;
-        QueryStream::open(flight, info).await
+        QueryStream::start(&self.connection, &statement(sql)).await
     }
 
-    /// Runs one statement to its end and returns how many rows it affected.
+    /// Runs one statement to its end. Returns how many rows it affected or, for a query, gave.
     pub async fn execute(&self, sql: &str) -> Result<u64> {
-        let mut flight = self.flight.clone();
-        let count = flight.execute_update(sql.to_owned(), None).await?;
-        // Flight SQL spells an unknown count as -1.
-        Ok(u64::try_from(count).unwrap_or(0))
+        let command = descriptor(CommandStatementUpdate {
+            query: sql.to_owned(),
+            transaction_id: None,
+        });
+        count(
+            self.connection
+                .put(vec![FlightData::new().with_descriptor(command)])
+                .await?,
+        )
     }
 
-    /// Prepares a statement whose parameters are written `$1`, `$2` and so on.
+    /// Prepares a statement whose parameters are written `?`, `$1` or `$name`.
     pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
-        let mut flight = self.flight.clone();
-        let statement = flight.prepare(sql.to_owned(), None).await?;
-        Prepared::new(flight, statement)
+        Prepared::new(&self.connection, sql).await
     }
 
-    /// Ends the session, for every clone: the scheduler forgets its settings.
-    pub async fn close(mut self) -> Result<()> {
-        let action = Action::new("CloseSession", bytes::Bytes::new());
-        let replies = self.flight.do_action(action).await?;
-        replies.try_collect::<Vec<_>>().await?;
-        Ok(())
+    /// Starts a query that runs to its end without this client. Its result waits on the cluster.
+    pub async fn submit(&self, sql: &str) -> Result<Query> {
+        Query::poll(&self.connection, &statement(sql)).await
     }
-}
 
-// Not derived: that would print the session's token.
-impl fmt::Debug for Client {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Client").finish_non_exhaustive()
+    /// Finds a query that the same user has submitted, from any client.
+    pub async fn attach(&self, id: QueryId) -> Result<Query> {
+        Query::poll(&self.connection, &crate::query::path(id)).await
     }
-}
 
-/// Shakes hands without credentials and keeps the token by which the server knows the session.
-async fn open_session(channel: Channel) -> Result<FlightSql> {
-    let mut service = FlightServiceClient::new(channel)
-        .max_decoding_message_size(MAX_MESSAGE_BYTES)
-        .max_encoding_message_size(MAX_MESSAGE_BYTES);
-    let response = service
-        .handshake(stream::iter([HandshakeRequest::default()]))
-        .await?;
-    let token = response
-        .metadata()
-        .get("authorization")
-        .and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "))
-        .ok_or_else(|| Error::Protocol("the server sent no session token".to_owned()))?
-        .to_owned();
-    response.into_inner().try_collect::<Vec<_>>().await?;
+    /// How much of a query is done, from 0 to 1. It is an estimate, and 1 once the query has ended.
+    pub async fn progress(&self, id: QueryId) -> Result<f64> {
+        crate::query::progress(&self.connection, id).await
+    }
 
-    let mut flight = FlightSql::new_from_inner(service);
-    flight.set_token(token);
-    Ok(flight)
+    /// Stops a query and frees its result. Returns whether there was anything to stop or free.
+    pub async fn cancel(&self, id: QueryId) -> Result<bool> {
+        crate::query::cancel(&self.connection, id).await
+    }
+
+    /// Ends the session, for every clone: its settings are forgotten.
+    pub async fn close(self) -> Result<()> {
+        self.connection
+            .act("CloseSession", Vec::new())
+            .await
+            .map(drop)
+    }
 }
 
 #[cfg(test)]

@@ -15,19 +15,43 @@
 //! client.close().await
 //! # }
 //! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Log in, use TLS, name several schedulers | [`ConnectOptions`] |
+//! | Bind parameters | [`Client::prepare`], [`Parameters`] |
+//! | Leave a query running, come back to it, read it in parallel | [`Client::submit`], [`Query`] |
+//! | Use DataFusion's `DataFrame` | `Client::table` and `Client::sql`, with the feature `dataframe` |
+//! | Take the login from a command line | `ConnectFlags`, with the feature `clap` |
+#![deny(missing_docs)]
 
 mod client;
+mod connection;
+#[cfg(feature = "dataframe")]
+mod dataframe;
 mod error;
+#[cfg(feature = "clap")]
+mod flags;
+mod options;
+mod parameters;
 mod prepared;
+mod query;
 mod stream;
 
 /// The Arrow version of this crate's batches and schemas.
 pub use arrow;
+/// The DataFusion version of this crate's frames.
+#[cfg(feature = "dataframe")]
+pub use datafusion;
+pub use volley_net::TlsFiles;
+pub use volley_proto::QueryId;
 
 pub use client::Client;
-pub use error::{Error, Result};
+pub use error::{Error, Position, Result};
+#[cfg(feature = "clap")]
+pub use flags::ConnectFlags;
+pub use options::ConnectOptions;
+pub use parameters::{Parameters, Value};
 pub use prepared::Prepared;
+pub use query::{Partition, Query};
 pub use stream::QueryStream;
-
-/// The generated client is generic over its transport; this crate uses one.
-type FlightSql = arrow_flight::sql::client::FlightSqlServiceClient<tonic::transport::Channel>;

@@ -7,34 +7,72 @@ use std::task::{Context, Poll};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow_flight::FlightInfo;
+use arrow_flight::decode::FlightRecordBatchStream;
+use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use crate::{Error, FlightSql, Result};
+use crate::connection::Connection;
+use crate::query::number;
+use crate::{QueryId, Result};
 
-/// A query's record batches, in order. The query goes no faster than they are read, and dropping
-/// the stream cancels it.
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// A query's record batches, in order. Unless it was submitted, the query goes no faster than they
+/// are read, and dropping the stream cancels it.
 #[must_use = "dropping the stream cancels the query"]
 pub struct QueryStream {
+    id: QueryId,
     schema: SchemaRef,
-    batches: BoxStream<'static, Result<RecordBatch>>,
+    batches: Batches,
+}
+
+async fn read(connection: Arc<Connection>, endpoint: FlightEndpoint) -> Result<Batches> {
+    let ticket = endpoint.ticket.unwrap_or_default();
+    let direct = match endpoint.location.first() {
+        Some(executor) => connection.get_at(&executor.uri, &ticket).await,
+        None => None,
+    };
+    let frames = match direct {
+        Some(frames) => frames,
+        None => connection.get(&ticket).await?,
+    };
+    Ok(
+        FlightRecordBatchStream::new_from_flight_data(frames.err_into())
+            .err_into()
+            .boxed(),
+    )
 }
 
 impl QueryStream {
-    /// Redeems the tickets in `info` on the connection that it came from.
-    pub(crate) async fn open(mut flight: FlightSql, mut info: FlightInfo) -> Result<Self> {
-        let endpoints = std::mem::take(&mut info.endpoint);
-        let schema = Arc::new(info.try_decode_schema()?);
-        let mut parts = Vec::with_capacity(endpoints.len());
-        for endpoint in endpoints {
-            let ticket = endpoint
-                .ticket
-                .ok_or_else(|| Error::Protocol("the server sent no ticket".to_owned()))?;
-            parts.push(flight.do_get(ticket).await?);
-        }
-        let batches = stream::iter(parts).flatten().map_err(Error::from).boxed();
-        Ok(Self { schema, batches })
+    pub(crate) async fn start(
+        connection: &Arc<Connection>,
+        command: &FlightDescriptor,
+    ) -> Result<Self> {
+        Self::open(connection, connection.flight_info(command).await?).await
+    }
+
+    pub(crate) async fn open(connection: &Arc<Connection>, mut info: FlightInfo) -> Result<Self> {
+        let connection = Arc::clone(connection);
+        let endpoints = stream::iter(std::mem::take(&mut info.endpoint));
+        let mut parts = endpoints
+            .then(move |endpoint| read(Arc::clone(&connection), endpoint))
+            .boxed();
+        // Asking for the first is what starts the query.
+        let first = parts.try_next().await?;
+        Ok(Self {
+            id: number(&info.app_metadata)?,
+            schema: Arc::new(info.try_decode_schema()?),
+            batches: stream::iter(first.map(Ok))
+                .chain(parts)
+                .try_flatten()
+                .boxed(),
+        })
+    }
+
+    /// For [`Client::progress`](crate::Client::progress) and [`Client::cancel`](crate::Client::cancel).
+    pub fn id(&self) -> QueryId {
+        self.id
     }
 
     /// The columns of every batch, known before the first arrives.

@@ -3,26 +3,28 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::Duration;
 
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use futures::FutureExt;
+use futures::{FutureExt, stream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tonic::{Code, Status};
+use tonic::transport::Channel;
+use tonic::{Code, Request, Status, Streaming};
+use volley_net::membership::Candidate;
 use volley_net::{MAX_MESSAGE_BYTES, root_cause, status_cause};
 use volley_proto::control_client::ControlClient;
 use volley_proto::executor_message::Kind as Outgoing;
 use volley_proto::report::Outcome;
 use volley_proto::scheduler_message::Kind as Incoming;
 use volley_proto::{
-    AttemptId, ExecutorId, ExecutorMessage, Hello, Launch, Leaving, QueryId, Report, StageId,
-    StagePlan,
+    AttemptId, ExecutorId, ExecutorMessage, Hello, Launch, Leaving, QueryId, Report,
+    SchedulerMessage, StageId, StagePlan, Welcome,
 };
 
 use crate::broadcast::BroadcastTables;
@@ -50,12 +52,12 @@ pub async fn work_for(
             let cause = status_cause(&status);
             if matches!(
                 status.code(),
-                Code::FailedPrecondition | Code::Unimplemented
+                Code::FailedPrecondition | Code::PermissionDenied | Code::Unimplemented
             ) {
                 let url = url.clone();
                 return Err(Error::Refused { url, reason: cause });
             }
-            if executor.joined.swap(false, Ordering::Relaxed) {
+            if executor.scheduler.lock().take().is_some() {
                 pause = FIRST_RETRY;
                 last_warning.clear();
             }
@@ -68,12 +70,38 @@ pub async fn work_for(
     }
 }
 
+/// Opens the stream, once each end has shown that it has the cluster secret.
+async fn join(
+    channel: Channel,
+    outgoing: mpsc::UnboundedReceiver<ExecutorMessage>,
+    executor: &Executor,
+) -> Result<Streaming<SchedulerMessage>, Status> {
+    let mut control = ControlClient::new(channel)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
+    let impostor = || Status::permission_denied("it did not prove that it has the cluster secret");
+    let refusal = control
+        .join(stream::empty())
+        .await
+        .err()
+        .ok_or_else(impostor)?;
+    let secret = executor.secret.clone().unwrap_or_default();
+    let candidate = Candidate::challenged(&secret, &refusal).ok_or(refusal)?;
+    let mut request = Request::new(UnboundedReceiverStream::new(outgoing));
+    *request.metadata_mut() = candidate.proof();
+    let response = control.join(request).await?;
+    match candidate.believes(response.metadata()) {
+        true => Ok(response.into_inner()),
+        false => Err(impostor()),
+    }
+}
+
 async fn work_until_cut_off(
     url: &str,
     hello: Hello,
     executor: &Arc<Executor>,
 ) -> Result<std::convert::Infallible, Status> {
-    let endpoint = volley_net::endpoint(url)
+    let endpoint = volley_net::endpoint(url, &executor.tls)
         .map_err(|error| Status::failed_precondition(error.to_string()))?;
     let channel = endpoint.connect().await;
     let channel = channel.map_err(|error| Status::unavailable(root_cause(&error)))?;
@@ -81,12 +109,7 @@ async fn work_until_cut_off(
     // A failed send means a broken stream, which the next read reports.
     let send = |kind| drop(sender.send(ExecutorMessage { kind: Some(kind) }));
     send(Outgoing::Hello(hello));
-    let mut incoming = ControlClient::new(channel)
-        .max_decoding_message_size(MAX_MESSAGE_BYTES)
-        .max_encoding_message_size(MAX_MESSAGE_BYTES)
-        .join(UnboundedReceiverStream::new(outgoing))
-        .await?
-        .into_inner();
+    let mut incoming = join(channel.clone(), outgoing, executor).await?;
 
     let mut work = Work {
         executor: Arc::clone(executor),
@@ -100,14 +123,17 @@ async fn work_until_cut_off(
     loop {
         tokio::select! {
             message = incoming.message() => match message?.and_then(|message| message.kind) {
-                Some(Incoming::Welcome(id)) => {
+                Some(Incoming::Welcome(Welcome { id, allowed })) => {
+                    let urls = allowed.map(|it| it.urls.iter().flat_map(|url| url.parse()).collect());
+                    executor.locations.confine(urls);
                     tracing::info!("joined the scheduler at {url} as executor {id}");
                     work.id = id;
-                    executor.joined.store(true, Ordering::Relaxed);
+                    *executor.scheduler.lock() = Some(channel.clone());
                 }
                 Some(Incoming::Launch(launch)) => work.launch(launch),
                 Some(Incoming::Discard(id)) => work.discard(id),
                 Some(Incoming::Release(query)) => work.release(query),
+                Some(Incoming::Idle(query)) => work.idle(query),
                 Some(Incoming::Gone(peer)) => executor.peers.forget(&peer),
                 None => return Err(Status::unavailable("it ended the stream")),
             },
@@ -227,6 +253,12 @@ impl Work {
             query.attempts.remove(&id);
         }
         self.executor.store.discard(&id);
+    }
+
+    fn idle(&mut self, query: QueryId) {
+        self.queries
+            .entry(query)
+            .and_modify(|work| work.tables = None);
     }
 
     fn release(&mut self, released: QueryId) {

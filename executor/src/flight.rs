@@ -1,9 +1,11 @@
-//! The Flight server from which peers and the scheduler fetch outputs. It has only `DoGet`.
+//! The Flight server from which peers, the scheduler and parallel readers fetch outputs. A ticket
+//! must be sealed by the cluster, and a client's must come with its owner's token.
 
 use std::sync::Arc;
 
 use arrow_flight::encode::{DictionaryHandling, FlightDataEncoderBuilder};
 use arrow_flight::error::FlightError;
+use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
@@ -14,17 +16,16 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Code, Request, Response, Status, Streaming};
-use volley_net::{MAX_MESSAGE_BYTES, shortened};
+use volley_net::{MAX_MESSAGE_BYTES, Purpose, shortened, token};
+use volley_proto::InputLost;
 use volley_proto::report::Outcome;
-use volley_proto::{Fetch, InputLost};
 
-use crate::fault;
-use crate::store::Store;
+use crate::{Executor, fault};
 
-pub struct Outputs(Arc<Store>);
+pub struct Outputs(Arc<Executor>);
 
-pub fn service(store: Arc<Store>) -> FlightServiceServer<Outputs> {
-    FlightServiceServer::new(Outputs(store)).max_encoding_message_size(MAX_MESSAGE_BYTES)
+pub fn service(executor: Arc<Executor>) -> FlightServiceServer<Outputs> {
+    FlightServiceServer::new(Outputs(executor)).max_encoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -67,9 +68,25 @@ impl FlightService for Outputs {
     type ListActionsStream = Stream<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let fetch = Fetch::decode(request.into_inner().ticket)
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let parts = self.0.read(&fetch).map_err(status)?;
+        let secret = self.0.secret.clone().unwrap_or_default();
+        let ticket = secret.open(Purpose::Ticket, &request.get_ref().ticket);
+        let Some(volley_proto::Ticket {
+            owner,
+            fetch: Some(fetch),
+            ..
+        }) = ticket
+        else {
+            return Err(Status::permission_denied(
+                "this cluster issued no such ticket",
+            ));
+        };
+        // Without logins, everyone is the user who has no name.
+        if let Some(owner) = owner.filter(|owner| !owner.is_empty())
+            && owner != token::login(request.metadata(), &secret)?.user
+        {
+            return Err(Status::permission_denied("the ticket is another user's"));
+        }
+        let parts = self.0.store.read(&fetch).map_err(status)?;
         // Batches were sized when they were stored, and must arrive with the types they had.
         let frames = stream::iter(parts).flat_map(|(schema, batches)| {
             FlightDataEncoderBuilder::new()
@@ -81,11 +98,25 @@ impl FlightService for Outputs {
         Ok(Response::new(frames.map_err(Status::from).boxed()))
     }
 
+    /// JDBC logs in again at each executor. Only a scheduler knows the users, so the call goes on there.
     async fn handshake(
         &self,
-        _: Request<Streaming<HandshakeRequest>>,
+        request: Request<Streaming<HandshakeRequest>>,
     ) -> Reply<Self::HandshakeStream> {
-        not_here()
+        let scheduler = self.0.scheduler.lock().clone();
+        let (Some(scheduler), Some(login)) =
+            (scheduler, request.metadata().get(token::AUTHORIZATION))
+        else {
+            return not_here();
+        };
+        let mut request = Request::new(stream::empty());
+        request
+            .metadata_mut()
+            .insert(token::AUTHORIZATION, login.clone());
+        let response = FlightServiceClient::new(scheduler)
+            .handshake(request)
+            .await?;
+        Ok(response.map(StreamExt::boxed))
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
@@ -115,8 +146,14 @@ impl FlightService for Outputs {
         not_here()
     }
 
-    async fn do_action(&self, _: Request<Action>) -> Reply<Self::DoActionStream> {
-        not_here()
+    /// JDBC repeats its catalog at each executor, where it has no bearing.
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        match request.get_ref().r#type.as_str() {
+            "SetSessionOptions" | "CloseSession" => Ok(Response::new(
+                stream::iter([Ok(Default::default())]).boxed(),
+            )),
+            _ => not_here(),
+        }
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {

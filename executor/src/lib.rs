@@ -18,20 +18,24 @@ mod task;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
-use tokio::net::TcpListener;
+
+use parking_lot::Mutex;
 use tokio::runtime::{Handle, Runtime};
 use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::transport::Channel;
+use tonic::{Request, Status};
 use volley_net::health::{self, Gauge, Health};
-use volley_net::{Listener, Peers};
+use volley_net::{Listener, Peers, Secret, Tls, token};
 use volley_operators::{STACK_BYTES, UserFunctions, build_fingerprint, codec};
 use volley_proto::{Hello, Usage};
+use volley_storage::Locations;
 
 use disk::WorkFolder;
 pub use machine::{default_cores, default_memory};
@@ -52,6 +56,11 @@ pub struct Options {
     pub memory: u64,
     pub work_dir: PathBuf,
     pub functions: UserFunctions,
+    /// `None` in a cluster that has none.
+    pub secret: Option<Secret>,
+    pub tls: Tls,
+    /// Files that no query may read.
+    pub private_files: Vec<PathBuf>,
     /// Has the allocator give back what is free.
     pub release_memory: fn(),
 }
@@ -63,7 +72,7 @@ pub enum Error {
         path: PathBuf,
         cause: std::io::Error,
     },
-    #[error("the scheduler at {url} refused this executor: {reason}")]
+    #[error("cannot join the scheduler at {url}: {reason}")]
     Refused { url: String, reason: String },
     #[error(transparent)]
     Net(#[from] volley_net::Error),
@@ -81,9 +90,14 @@ struct Executor {
     folder: WorkFolder,
     store: Arc<Store>,
     peers: Peers,
+    secret: Option<Secret>,
+    tls: Tls,
+    /// The scheduler says which are allowed.
+    locations: Arc<Locations>,
     /// Tasks run here, so that they cannot hold up heartbeats or fetches.
     compute: Handle,
-    joined: AtomicBool,
+    /// The connection to the one that it has joined.
+    scheduler: Mutex<Option<Channel>>,
     drain: CancellationToken,
 }
 
@@ -92,7 +106,7 @@ struct Executor {
 pub async fn serve(
     options: Options,
     listener: Listener,
-    http: Option<TcpListener>,
+    http: Option<Listener>,
     drain: CancellationToken,
 ) -> Result<(), Error> {
     let cores = NonZeroUsize::new(options.cores).unwrap_or(NonZeroUsize::MIN);
@@ -109,27 +123,34 @@ pub async fn serve(
     };
     watch.start(&memory)?;
     let compute = Compute::start(cores)?;
+    let secret = options.secret.clone().unwrap_or_default();
+    let locations = Arc::new(Locations::all_but(options.private_files));
     let executor = Arc::new(Executor {
         cores,
-        base: options.functions.added_to(base_state(&memory, &folder)?)?,
+        base: options
+            .functions
+            .added_to(base_state(&memory, &folder, &locations)?)?,
         memory,
         folder,
         store: Arc::new(Store::new(share(SHUFFLE_SHARE) as u64)),
-        peers: Peers::new(Handle::current()),
+        peers: Peers::new(Handle::current(), secret, options.tls.clone()),
+        secret: options.secret,
+        tls: options.tls,
+        locations,
         compute: compute.handle.clone(),
-        joined: AtomicBool::new(false),
+        scheduler: Mutex::default(),
         drain,
     });
     let hello = Hello {
         url: match &options.advertise {
-            Some(address) => format!("grpc://{address}"),
+            Some(address) => listener.url_at(address),
             None => listener.url().to_owned(),
         },
         cores: cores.get() as u32,
         memory_bytes: options.memory,
         build: build_fingerprint()?,
     };
-    let outputs = volley_net::server().add_service(flight::service(Arc::clone(&executor.store)));
+    let outputs = Routes::new(flight::service(Arc::clone(&executor)));
     tokio::select! {
         outcome = listener.serve(outputs) => Ok(outcome?),
         outcome = health::serve(http, Arc::clone(&executor) as Arc<dyn Health>) => Ok(outcome?),
@@ -137,7 +158,11 @@ pub async fn serve(
     }
 }
 
-fn base_state(memory: &Arc<Pool>, folder: &WorkFolder) -> Result<SessionState, DataFusionError> {
+fn base_state(
+    memory: &Arc<Pool>,
+    folder: &WorkFolder,
+    locations: &Arc<Locations>,
+) -> Result<SessionState, DataFusionError> {
     let mut config = SessionConfig::new();
     codec::register_operators(&mut config)?;
 
@@ -145,7 +170,7 @@ fn base_state(memory: &Arc<Pool>, folder: &WorkFolder) -> Result<SessionState, D
     *for_merging = memory.floor.min(*for_merging);
 
     let disk = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(folder.clone()));
-    let runtime = volley_storage::runtime()
+    let runtime = volley_storage::runtime(locations)
         .with_memory_pool(Arc::clone(memory) as Arc<dyn MemoryPool>)
         .with_disk_manager_builder(disk);
     let mut state = SessionStateBuilder::new()
@@ -196,10 +221,19 @@ impl Executor {
     }
 }
 
+#[tonic::async_trait]
 impl Health for Executor {
+    async fn admit(&self, request: &Request<()>) -> Result<(), Status> {
+        let mut secret = self.secret.iter();
+        secret.try_for_each(|secret| token::login(request.metadata(), secret).map(drop))
+    }
+
     fn not_ready(&self) -> Option<&'static str> {
-        let unjoined =
-            (!self.joined.load(Ordering::Relaxed)).then_some("no scheduler has been joined");
+        let unjoined = self
+            .scheduler
+            .lock()
+            .is_none()
+            .then_some("no scheduler has been joined");
         unjoined.or(self.drain.is_cancelled().then_some("it is draining"))
     }
 

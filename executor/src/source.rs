@@ -15,7 +15,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use prost::Message;
+
 use volley_net::status_cause;
 use volley_operators::{ShuffleSource, Skew, share_of};
 use volley_proto::fetch::Part;
@@ -92,7 +92,7 @@ impl Source {
         }
         let streams = fetches.into_iter();
         let streams =
-            streams.map(|((holder, url), fetch)| (holder, self.fetch(holder, url, &fetch)));
+            streams.map(|((holder, url), fetch)| (holder, self.fetch(holder, url, fetch)));
         in_turn(self.stage, holders, streams.collect())
     }
 
@@ -114,9 +114,9 @@ impl Source {
             .collect()
     }
 
-    fn fetch(&self, holder: ExecutorId, url: &str, fetch: &Fetch) -> Parts {
+    fn fetch(&self, holder: ExecutorId, url: &str, fetch: Fetch) -> Parts {
         if holder == self.this_executor {
-            let parts = match self.executor.store.read(fetch) {
+            let parts = match self.executor.store.read(&fetch) {
                 Ok(parts) => stream::iter(parts),
                 Err(error) => return stream::iter([Err(error.to_string())]).boxed(),
             };
@@ -124,7 +124,7 @@ impl Source {
                 parts.flat_map(|(_, batches)| stream::iter([Ok(None)]).chain(batches.map_ok(Some)));
             return parts.map_err(|error| error.to_string()).boxed();
         }
-        let frames = self.executor.peers.fetch(url, fetch.encode_to_vec());
+        let frames = self.executor.peers.fetch(url, fetch);
         let decoded = FlightDataDecoder::new(frames.map_err(FlightError::from));
         let parts = decoded.filter_map(async |frame| match frame.map(|it| it.payload) {
             Ok(DecodedPayload::None) => None,

@@ -19,6 +19,9 @@ use crate::fault::Fault;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
+/// Outputs that linger get memory only while the budget is used less than one part in this many.
+const LINGERING_DIVISOR: u64 = 4;
+
 pub struct Store {
     outputs: Mutex<BTreeMap<AttemptId, Arc<TaskOutput>>>,
     budget: Arc<Budget>,
@@ -42,8 +45,9 @@ impl Store {
     }
 
     /// What does not fit in memory will go to `file`, which a task's partitions share.
-    pub fn begin(&self, buckets: usize, file: Arc<WorkFile>) -> PartitionOutput {
+    pub fn begin(&self, buckets: usize, file: Arc<WorkFile>, lingers: bool) -> PartitionOutput {
         PartitionOutput {
+            limit: self.budget.limit / if lingers { LINGERING_DIVISOR } else { 1 },
             buckets: vec![Bucket::default(); buckets],
             rows: 0,
             bytes: 0,
@@ -106,6 +110,8 @@ pub struct PartitionOutput {
     pub rows: u64,
     pub bytes: u64,
     memory_bytes: u64,
+    /// Up to which use of the budget it takes memory.
+    limit: u64,
     budget: Arc<Budget>,
     file: Arc<WorkFile>,
     /// The rest of a bucket, computed as it is read and so read once only.
@@ -130,7 +136,7 @@ impl PartitionOutput {
         let bytes = batch.get_array_memory_size() as u64;
         self.rows += batch.num_rows() as u64;
         self.bytes += bytes;
-        let grown = |used: u64| Some(used + bytes).filter(|&used| used <= self.budget.limit);
+        let grown = |used: u64| Some(used + bytes).filter(|&used| used <= self.limit);
         let chunk = match self.budget.used.fetch_update(Relaxed, Relaxed, grown) {
             Ok(_) => {
                 self.memory_bytes += bytes;
@@ -214,7 +220,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let folder = WorkFolder::open(folder.path()).unwrap();
         let store = Store::new(20_000);
-        let mut written = store.begin(3, folder.file());
+        let mut written = store.begin(3, folder.file(), false);
         for value in 0..6 {
             written.write(value as usize % 3, batch(value)).unwrap();
         }

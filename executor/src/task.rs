@@ -68,7 +68,9 @@ impl Task {
         let mut partitions = Vec::new();
         for partition in 0..count {
             let writes = write.write(partition, Arc::clone(&context))?;
-            let output = executor.store.begin(buckets, Arc::clone(&file));
+            let output = executor
+                .store
+                .begin(buckets, Arc::clone(&file), stage.lingers);
             let storing = tokio::spawn(store(writes, output, pause_bytes));
             let storing = AbortOnDropHandle::new(storing);
             partitions.push(async { storing.await.map_err(panicked)? });

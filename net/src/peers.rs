@@ -14,13 +14,19 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES, endpoint};
+use volley_proto::Fetch;
+
+use crate::{
+    CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, Purpose, STREAM_WINDOW_BYTES, Secret, Tls, endpoint,
+};
 
 #[derive(Debug)]
 pub struct Peers {
     peers: Mutex<HashMap<String, Peer>>,
     /// Connections live on this runtime, whichever one asks for them.
     network: Handle,
+    secret: Secret,
+    tls: Tls,
 }
 
 /// A fetch that nobody reads keeps its window, and all on a connection must fit in that one's.
@@ -34,23 +40,26 @@ struct Peer {
 }
 
 impl Peers {
-    pub fn new(network: Handle) -> Self {
+    pub fn new(network: Handle, secret: Secret, tls: Tls) -> Self {
         Self {
             peers: Mutex::default(),
             network,
+            secret,
+            tls,
         }
     }
 
     /// One Flight `DoGet` on the peer at `url`. It starts at once, and runs a little ahead of its reader.
-    pub fn fetch(
-        &self,
-        url: &str,
-        ticket: Vec<u8>,
-    ) -> BoxStream<'static, Result<FlightData, Status>> {
+    pub fn fetch(&self, url: &str, fetch: Fetch) -> BoxStream<'static, Result<FlightData, Status>> {
         let (channel, lost) = match self.connection(url) {
             Ok(peer) => peer,
             Err(status) => return stream::iter([Err(status)]).boxed(),
         };
+        let ticket = volley_proto::Ticket {
+            fetch: Some(fetch),
+            ..Default::default()
+        };
+        let ticket = self.secret.seal(Purpose::Ticket, &ticket);
         let mut client = FlightServiceClient::new(Channel::clone(&channel))
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let call = self
@@ -86,8 +95,8 @@ impl Peers {
             return Ok((Arc::clone(channel), lost.clone()));
         }
         let _network = self.network.enter();
-        let endpoint =
-            endpoint(url).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let endpoint = endpoint(url, &self.tls)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let channel = channels.push_mut(Arc::new(endpoint.connect_lazy()));
         Ok((Arc::clone(channel), lost.clone()))
     }
@@ -102,8 +111,8 @@ mod tests {
         // It accepts nothing, like a frozen executor.
         let frozen = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("grpc://{}", frozen.local_addr().unwrap());
-        let peers = Peers::new(Handle::current());
-        let fetches = (0..=FETCHES_PER_CONNECTION).map(|_| peers.fetch(&url, Vec::new()));
+        let peers = Peers::new(Handle::current(), Secret::default(), Tls::default());
+        let fetches = (0..=FETCHES_PER_CONNECTION).map(|_| peers.fetch(&url, Fetch::default()));
         let fetches = Vec::from_iter(fetches);
         assert_eq!(peers.peers.lock()[&url].channels.len(), 2);
         peers.forget(&url);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -132,6 +132,7 @@ impl Draft {
                 wide: self.wide,
                 inline_bytes: self.inline_bytes,
                 pause_bytes: None,
+                lingers: false,
             },
             tasks: self.tasks,
             shapes_plan: self.shapes_plan,
@@ -189,6 +190,8 @@ pub struct Cutter<'a> {
     runner: &'a dyn Runner,
     /// Whether stages run; if not, estimates stand in for their sizes.
     execute: bool,
+    /// Counts the stages that do not run, so that the query's own numbers have no gaps.
+    last_imagined: AtomicU32,
 }
 
 impl<'a> Cutter<'a> {
@@ -211,6 +214,7 @@ impl<'a> Cutter<'a> {
             may_vary: AtomicBool::new(false),
             runner,
             execute,
+            last_imagined: AtomicU32::new(0),
         }
     }
 
@@ -302,8 +306,12 @@ impl<'a> Cutter<'a> {
         let by_runs = matches!(exchange, Exchange::Runs)
             || leaves.iter().any(|leaf| matches!(leaf, Leaf::Contexts(_)));
         let wide = fragment.spread != Spread::One && !by_runs;
+        let last_stage = match self.execute {
+            true => &self.query.last_stage,
+            false => &self.last_imagined,
+        };
         Ok(Draft {
-            id: self.query.last_stage.fetch_add(1, Ordering::Relaxed) + 1,
+            id: last_stage.fetch_add(1, Ordering::Relaxed) + 1,
             tasks: tasks::divide(&leaves, count)?,
             plan,
             wide,
@@ -314,6 +322,13 @@ impl<'a> Cutter<'a> {
                 _ => None,
             },
         })
+    }
+
+    /// The query's stages, with the last one stored like any other.
+    pub async fn all_stages(self) -> Result<Vec<Arc<Stored>>> {
+        let result = self.place_query().await?;
+        self.store(result, Exchange::Result).await?;
+        Ok(self.stored.into_inner().into_values().collect())
     }
 
     /// Cuts `fragment` off as a stage and waits for it.

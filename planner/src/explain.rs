@@ -9,7 +9,7 @@ use datafusion::physical_plan::displayable;
 use itertools::Itertools;
 use volley_proto::{OperatorMetrics, Output};
 
-use crate::cut::{Cutter, Exchange, Stored};
+use crate::cut::{Cutter, Stored};
 use crate::{Finished, Query, Runner};
 
 /// Each stage's name and description. With `analyze` the query runs, and the stages are those that
@@ -19,11 +19,9 @@ pub async fn explain(
     runner: &dyn Runner,
     analyze: bool,
 ) -> Result<Vec<(String, String)>> {
-    let cutter = Cutter::new(query, runner, analyze);
-    let result = cutter.place_query().await?;
-    cutter.store(result, Exchange::Result).await?;
-    let stages = cutter.stored.into_inner().into_values();
+    let stages = Cutter::new(query, runner, analyze).all_stages().await?;
     Ok(stages
+        .into_iter()
         .map(|stage| (format!("stage {}", stage.stage), describe(&stage)))
         .collect())
 }

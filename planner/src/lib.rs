@@ -12,6 +12,7 @@
 mod cut;
 mod estimate;
 mod explain;
+
 mod joins;
 mod limits;
 mod lineage;
@@ -34,9 +35,10 @@ mod top_per_group;
 mod using;
 
 pub use explain::explain;
-pub use output::client_schema;
-pub use parse::parse;
-pub use query::{Query, base_state, plan_about_cluster};
+pub use limits::{MAX_LIST_ITEMS, check_plan};
+pub use output::ResultTypes;
+pub use parse::{MAX_SQL_BYTES, parse};
+pub use query::{Delivery, Query, base_state, plan_about_cluster};
 pub use settings::Settings;
 pub use sql::logical_plan;
 pub use stage::{Capacity, Finished, Input, Runner, Stage};

@@ -1,4 +1,4 @@
-//! Result types that every driver reads: JDBC knows no views, dictionaries or narrow decimals.
+//! The types in which a client gets its rows.
 
 use std::sync::Arc;
 
@@ -9,14 +9,64 @@ use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_plan::projection::ProjectionExec;
 use volley_operators::Plan;
 
-pub fn client_schema(schema: &Schema) -> Schema {
-    Schema::new(schema.fields().iter().map(client_field).collect::<Vec<_>>())
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ResultTypes {
+    /// Those that every driver reads: JDBC knows no views, dictionaries or narrow decimals.
+    Portable,
+    /// Portable, and none unsigned: Java would take 200 for -56.
+    Signed,
+    /// Those that `arrow_typeof` names.
+    Exact,
 }
 
-/// `plan` with its columns cast to the types of [`client_schema`].
-pub(crate) fn for_client(plan: Plan) -> Result<Plan> {
+impl ResultTypes {
+    pub(crate) const NAMES: [(&str, Self); 3] = [
+        ("portable", Self::Portable),
+        ("signed", Self::Signed),
+        ("exact", Self::Exact),
+    ];
+
+    pub fn schema(self, schema: &Schema) -> Schema {
+        Schema::new(Vec::from_iter(
+            schema.fields().iter().map(|it| self.field(it)),
+        ))
+    }
+
+    fn field(self, field: &FieldRef) -> FieldRef {
+        let data_type = self.data_type(field.data_type());
+        Arc::new(field.as_ref().clone().with_data_type(data_type))
+    }
+
+    fn data_type(self, data_type: &DataType) -> DataType {
+        use DataType::*;
+        match data_type {
+            _ if self == Self::Exact => data_type.clone(),
+            UInt8 if self == Self::Signed => Int16,
+            UInt16 if self == Self::Signed => Int32,
+            UInt32 if self == Self::Signed => Int64,
+            UInt64 if self == Self::Signed => Decimal128(20, 0),
+            Utf8View => Utf8,
+            BinaryView => Binary,
+            Float16 => Float32,
+            Decimal32(precision, scale) | Decimal64(precision, scale) => {
+                Decimal128(*precision, *scale)
+            }
+            Dictionary(_, values) => self.data_type(values),
+            RunEndEncoded(_, values) => self.data_type(values.data_type()),
+            List(item) | ListView(item) => List(self.field(item)),
+            LargeList(item) | LargeListView(item) => LargeList(self.field(item)),
+            FixedSizeList(item, length) => FixedSizeList(self.field(item), *length),
+            Map(entries, sorted) => Map(self.field(entries), *sorted),
+            Struct(fields) => Struct(fields.iter().map(|it| self.field(it)).collect()),
+            other => other.clone(),
+        }
+    }
+}
+
+/// `plan` with its columns cast to `types`.
+pub(crate) fn for_client(plan: Plan, types: ResultTypes) -> Result<Plan> {
     let schema = plan.schema();
-    let wanted = client_schema(&schema);
+    let wanted = types.schema(&schema);
     if wanted.fields() == schema.fields() {
         return Ok(plan);
     }
@@ -28,27 +78,4 @@ pub(crate) fn for_client(plan: Plan) -> Result<Plan> {
         (column, field.name().clone())
     });
     Ok(Arc::new(ProjectionExec::try_new(columns, plan)?))
-}
-
-fn client_field(field: &FieldRef) -> FieldRef {
-    let data_type = client_type(field.data_type());
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
-}
-
-fn client_type(data_type: &DataType) -> DataType {
-    use DataType::*;
-    match data_type {
-        Utf8View => Utf8,
-        BinaryView => Binary,
-        Float16 => Float32,
-        Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
-        Dictionary(_, values) => client_type(values),
-        RunEndEncoded(_, values) => client_type(values.data_type()),
-        List(item) | ListView(item) => List(client_field(item)),
-        LargeList(item) | LargeListView(item) => LargeList(client_field(item)),
-        FixedSizeList(item, length) => FixedSizeList(client_field(item), *length),
-        Map(entries, sorted) => Map(client_field(entries), *sorted),
-        Struct(fields) => Struct(fields.iter().map(client_field).collect()),
-        other => other.clone(),
-    }
 }

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Cast, Expr, LogicalPlan, TryCast};
 use itertools::Itertools;
 
-use crate::client_schema;
+use crate::ResultTypes;
 
 const MAX_PARAMETERS: usize = 65_535;
 
@@ -17,9 +18,57 @@ fn position(placeholder: &str) -> Option<usize> {
     placeholder[1..].parse::<usize>().ok()?.checked_sub(1)
 }
 
-/// One field for each parameter, with a type that JDBC can bind.
+/// DataFusion's types, and those that a cast or a clause implies. JDBC binds only the type it is told.
+fn types(plan: &LogicalPlan) -> Result<HashMap<String, Option<DataType>>> {
+    let mut types = plan.get_parameter_types()?;
+    if types.is_empty() {
+        return Ok(types);
+    }
+    let mut imply = |expr: &Expr, implied: &DataType| {
+        if let Expr::Placeholder(placeholder) = expr {
+            let known = types.entry(placeholder.id.clone()).or_default();
+            known.get_or_insert_with(|| implied.clone());
+        }
+    };
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            match node {
+                LogicalPlan::Limit(_) => imply(expr, &DataType::Int64),
+                LogicalPlan::Filter(_) => imply(expr, &DataType::Boolean),
+                _ => {}
+            }
+            expr.apply(|expr| {
+                if let Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) =
+                    expr
+                {
+                    imply(expr, field.data_type());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(types)
+}
+
+/// A type into which JDBC writes a value as it is. It writes milliseconds and days whatever the field
+/// says, and lets an integer wrap around in a narrow one.
+fn bindable(inferred: DataType) -> DataType {
+    use DataType::*;
+    match inferred {
+        Timestamp(_, zone) => Timestamp(TimeUnit::Millisecond, zone),
+        Time32(_) | Time64(_) => Time32(TimeUnit::Millisecond),
+        Date64 => Date32,
+        Null | LargeUtf8 => Utf8,
+        LargeBinary | FixedSizeBinary(_) => Binary,
+        Dictionary(_, values) => bindable(*values),
+        integer if integer.is_integer() => Int64,
+        other => other,
+    }
+}
+
+/// One field for each parameter.
 pub fn schema(plan: &LogicalPlan) -> Result<Schema> {
-    let types = plan.get_parameter_types()?;
+    let types = types(plan)?;
     let numbered = types.keys().filter_map(|name| position(name)).max();
     let numbered = numbered.map_or(0, |last| last + 1);
     if numbered > MAX_PARAMETERS {
@@ -28,15 +77,16 @@ pub fn schema(plan: &LogicalPlan) -> Result<Schema> {
     let named = types.keys().filter(|name| position(name).is_none());
     let names = (1..=numbered).map(|number| format!("${number}"));
     let fields = names.chain(named.sorted().cloned()).map(|name| {
-        let data_type = match types.get(&name).cloned().flatten() {
-            // JDBC writes milliseconds whatever the field says.
-            Some(DataType::Timestamp(_, zone)) => DataType::Timestamp(TimeUnit::Millisecond, zone),
-            None | Some(DataType::Null) => DataType::Utf8,
-            Some(inferred) => inferred,
-        };
+        let data_type = bindable(
+            types
+                .get(&name)
+                .cloned()
+                .flatten()
+                .unwrap_or(DataType::Null),
+        );
         Field::new(name, data_type, true)
     });
-    Ok(client_schema(&Schema::new(Vec::from_iter(fields))))
+    Ok(ResultTypes::Portable.schema(&Schema::new(Vec::from_iter(fields))))
 }
 
 /// `plan` with the one row of `values` as literals. They keep their own types and are coerced like
@@ -55,7 +105,7 @@ pub fn bind(plan: LogicalPlan, values: &[RecordBatch]) -> Result<LogicalPlan> {
     let Some(row) = filled.exactly_one().ok().filter(|it| it.num_rows() == 1) else {
         return plan_err!("a query takes exactly one row of parameters");
     };
-    let mut literals = HashMap::new();
+    let (types, mut literals) = (types(&plan)?, HashMap::new());
     for field in &expected {
         let name = field.name();
         let column = match position(name) {
@@ -63,10 +113,18 @@ pub fn bind(plan: LogicalPlan, values: &[RecordBatch]) -> Result<LogicalPlan> {
             None => row.column_by_name(&name[1..]).or(row.column_by_name(name)),
         };
         let column = column.ok_or_else(|| plan_datafusion_err!("{name} was not bound"))?;
-        literals.insert(
-            name[1..].to_owned(),
-            ScalarValue::try_from_array(column, 0)?,
-        );
+        let value = ScalarValue::try_from_array(column, 0)?;
+        let inferred = types.get(name).and_then(Option::as_ref);
+        let as_time = inferred.and_then(|inferred| in_unit_of(inferred, &value));
+        literals.insert(name[1..].to_owned(), as_time.unwrap_or(value));
     }
     plan.with_param_values(literals)
+}
+
+/// A time of day in another unit, if nothing is lost: DataFusion does not compare two units.
+fn in_unit_of(wanted: &DataType, value: &ScalarValue) -> Option<ScalarValue> {
+    let is_time = |it: &DataType| matches!(it, DataType::Time32(_) | DataType::Time64(_));
+    let given = Some(value.data_type()).filter(|given| is_time(given) && is_time(wanted))?;
+    let cast = value.cast_to(wanted).ok()?;
+    (cast.cast_to(&given).ok()? == *value).then_some(cast)
 }

@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::limits::{self, CHAIN};
 
-const MAX_SQL_BYTES: usize = 4 << 20;
+pub const MAX_SQL_BYTES: usize = 4 << 20;
 /// However high a session sets the parser's limit.
 const MAX_NESTING: usize = 200;
 

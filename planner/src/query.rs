@@ -4,22 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use datafusion::arrow::datatypes::SchemaRef;
-
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::not_impl_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
-
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
-
+use datafusion::logical_expr::{Distinct, LogicalPlan};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-
 use datafusion::prelude::SessionConfig;
 use volley_operators::Plan;
 use volley_operators::options::Options;
-use volley_storage::{FileTable, Table};
+use volley_storage::{FileTable, Locations, Table};
 
 use crate::cut::{Cutter, Exchange, MANY};
 use crate::joins::without_needless_padding;
@@ -34,8 +30,9 @@ use crate::{Runner, Stage, logical};
 const UNREAD_BYTES: u64 = 32 << 20;
 
 /// The state that every session's is derived from.
-pub fn base_state() -> Result<SessionState> {
+pub fn base_state(locations: &Arc<Locations>) -> Result<SessionState> {
     let mut config = SessionConfig::new()
+        .with_extension(Arc::clone(locations))
         .with_information_schema(true)
         .with_default_catalog_and_schema("volley", "public")
         .with_option_extension(Settings::default());
@@ -46,10 +43,19 @@ pub fn base_state() -> Result<SessionState> {
     Ok(SessionStateBuilder::new()
         .with_default_features()
         .with_config(config)
-        .with_runtime_env(volley_storage::runtime().build_arc()?)
+        .with_runtime_env(volley_storage::runtime(locations).build_arc()?)
         .with_analyzer_rule(Arc::new(logical::Corrections))
         .with_physical_optimizer_rules(stock_rules::rules())
         .build())
+}
+
+/// How the last stage's rows reach the client.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Delivery {
+    /// They are computed as they are read.
+    Streamed,
+    /// All are computed first, and wait on the executors.
+    Kept,
 }
 
 /// A query frozen at planning: its files are listed and `now()` is a literal.
@@ -59,6 +65,7 @@ pub struct Query {
     pub(crate) options: Options,
     /// A query that starts over goes on counting, so that no late report is taken for a new stage's.
     pub(crate) last_stage: AtomicU32,
+    is_sorted: bool,
 }
 
 impl Query {
@@ -70,10 +77,11 @@ impl Query {
     ) -> Result<Self> {
         // DataFusion then picks the operators that can run in parallel.
         state.config_mut().options_mut().execution.target_partitions = MANY;
+        let is_sorted = is_sorted(logical);
         let logical = logical::optimize(&state, logical.clone())?;
         tables(&logical)?
             .iter()
-            .try_for_each(FileTable::check_present)?;
+            .try_for_each(|table| FileTable::check_present(&state, table))?;
 
         let planner = state.query_planner();
         let hidden = planner.create_physical_plan(&logical, &state).await?;
@@ -93,7 +101,8 @@ impl Query {
         }
         plan = logical::nans::in_stock_scans(plan, state.config_options())?;
         Ok(Self {
-            plan: for_client(plan)?,
+            plan: for_client(plan, settings.result_types)?,
+            is_sorted,
             state,
             options,
             last_stage: AtomicU32::new(0),
@@ -105,13 +114,41 @@ impl Query {
         self.plan.schema()
     }
 
-    /// Runs every stage but the last, which it returns: that one runs as fast as the client reads.
-    pub async fn run_to_result(&self, runner: &dyn Runner) -> Result<Stage> {
+    /// Whether the client may read the result's partitions apart: it asks to, and needs no order.
+    pub fn has_parallel_result(&self) -> bool {
+        Settings::of(self.state.config_options()).parallel_results && !self.is_sorted
+    }
+
+    /// Runs every stage but the last, which it returns.
+    pub async fn run_to_result(&self, runner: &dyn Runner, delivery: Delivery) -> Result<Stage> {
         let cutter = Cutter::new(self, runner, true);
         let fragment = cutter.place_query().await?;
         let mut last = cutter.cut(&fragment, &Exchange::Result)?.encode(self)?;
-        last.plan.pause_bytes = Some(UNREAD_BYTES);
+        match delivery {
+            Delivery::Streamed => last.plan.pause_bytes = Some(UNREAD_BYTES),
+            Delivery::Kept => (last.plan.inline_bytes, last.plan.lingers) = (None, true),
+        }
         Ok(last)
+    }
+
+    /// How many tasks there will be, if the estimates hold.
+    pub async fn expected_tasks(&self, runner: &dyn Runner) -> Result<usize> {
+        let stages = Cutter::new(self, runner, false).all_stages().await?;
+        Ok(stages.iter().map(|stage| stage.tasks as usize).sum())
+    }
+}
+
+/// Whether an `ORDER BY` reaches the result.
+fn is_sorted(mut plan: &LogicalPlan) -> bool {
+    loop {
+        plan = match (plan, plan.inputs().as_slice()) {
+            (LogicalPlan::Sort(_) | LogicalPlan::Distinct(Distinct::On(_)), _) => return true,
+            (LogicalPlan::Aggregate(_), _) => return false,
+            // What a materialised `WITH` wraps has several inputs, and may be sorted too.
+            (LogicalPlan::Extension(_), inputs) => return inputs.iter().any(|it| is_sorted(it)),
+            (_, [input]) => input,
+            _ => return false,
+        };
     }
 }
 
@@ -130,7 +167,8 @@ pub async fn plan_about_cluster(
     let stock = SessionStateBuilder::new_from_existing(state.clone())
         .with_physical_optimizer_rules(PhysicalOptimizer::new().rules)
         .build();
-    for_client(stock.create_physical_plan(logical).await?).map(Some)
+    let types = Settings::of(state.config_options()).result_types;
+    for_client(stock.create_physical_plan(logical).await?, types).map(Some)
 }
 
 fn tables(logical: &LogicalPlan) -> Result<Vec<Table>> {

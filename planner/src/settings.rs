@@ -8,6 +8,8 @@ use datafusion::common::{config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::error::Result;
 
+use crate::ResultTypes;
+
 /// Each bucket costs every writing partition a buffer, and every task report a number.
 pub const MAX_BUCKETS: usize = 4096;
 
@@ -18,6 +20,8 @@ pub struct Settings {
     pub small_query_bytes: u64,
     pub task_bytes: u64,
     pub statement_timeout: Option<Duration>,
+    pub parallel_results: bool,
+    pub result_types: ResultTypes,
     disabled_rewrites: Vec<Rewrite>,
 }
 
@@ -45,11 +49,11 @@ const REWRITES: [(&str, Rewrite); 8] = [
     ("rollup", Rewrite::Rollup),
 ];
 
-fn rewrite(name: &str) -> Result<Rewrite> {
-    let found = REWRITES.iter().find(|it| it.0.eq_ignore_ascii_case(name));
-    found.map(|(_, rewrite)| *rewrite).ok_or_else(|| {
-        let known = REWRITES.map(|(name, _)| name).join(", ");
-        config_datafusion_err!("there is no rewrite '{name}'; there are {known}")
+fn named<T: Copy>(choices: &[(&str, T)], kind: &str, name: &str) -> Result<T> {
+    let found = choices.iter().find(|it| it.0.eq_ignore_ascii_case(name));
+    found.map(|(_, choice)| *choice).ok_or_else(|| {
+        let known = Vec::from_iter(choices.iter().map(|(name, _)| *name)).join(", ");
+        config_datafusion_err!("there is no {kind} '{name}'; there are {known}")
     })
 }
 
@@ -75,6 +79,8 @@ impl Default for Settings {
             small_query_bytes: 4 << 20,
             task_bytes: 128 << 20,
             statement_timeout: None,
+            parallel_results: false,
+            result_types: ResultTypes::Portable,
             disabled_rewrites: Vec::new(),
         }
     }
@@ -119,9 +125,18 @@ impl ExtensionOptions for Settings {
                     );
                 }
             },
+            "parallel_results" => match value.to_lowercase().parse() {
+                Ok(parallel) => self.parallel_results = parallel,
+                Err(_) => return config_err!("volley.{name} takes true or false, not '{value}'"),
+            },
+            "result_types" => {
+                self.result_types = named(&ResultTypes::NAMES, "choice of types", value)?
+            }
             "disabled_rewrites" => {
                 let names = value.split(',').map(str::trim).filter(|it| !it.is_empty());
-                self.disabled_rewrites = names.map(rewrite).collect::<Result<_>>()?;
+                self.disabled_rewrites = names
+                    .map(|it| named(&REWRITES, "rewrite", it))
+                    .collect::<Result<_>>()?;
             }
             "scan_cache" if value.eq_ignore_ascii_case("false") => {}
             "scan_cache" => {
@@ -173,6 +188,19 @@ impl ExtensionOptions for Settings {
                 self.statement_timeout
                     .map(|it| humantime::format_duration(it).to_string()),
                 "A query that takes longer is cancelled; unset or 0, none is",
+            ),
+            entry(
+                "parallel_results",
+                Some(self.parallel_results.to_string()),
+                "Whether a result has an endpoint for each partition, at the executor that holds it",
+            ),
+            entry(
+                "result_types",
+                ResultTypes::NAMES
+                    .iter()
+                    .find(|it| it.1 == self.result_types)
+                    .map(|it| it.0.to_owned()),
+                "The Arrow types of results: portable, signed or exact",
             ),
             entry(
                 "scan_cache",

@@ -22,6 +22,15 @@ pub async fn logical_plan(state: &SessionState, mut statement: Statement) -> Res
         }
         _ => None,
     };
+    // DataFusion shows a view too, but only when it is called a table.
+    if let Statement::Statement(inner) = &mut statement
+        && let ast::Statement::ShowCreate {
+            obj_type: kind @ ast::ShowCreateObject::View,
+            ..
+        } = &mut **inner
+    {
+        *kind = ast::ShowCreateObject::Table;
+    }
     let folds_case = state.config_options().sql_parser.enable_ident_normalization;
     if let Some(planner) = select_list::mark(&mut statement, folds_case) {
         let mut builder = SessionStateBuilder::new_from_existing(state);

@@ -1,7 +1,16 @@
-//! The messages between schedulers and executors, generated from `volley.proto`.
+//! The wire messages, generated from `volley.proto` and `client.proto`, and the names that go with them.
 
 tonic::include_proto!("volley");
 
 pub type QueryId = u64;
 pub type StageId = u32;
 pub type ExecutorId = u64;
+
+/// The type of a [`FramePlan`] in a Flight descriptor.
+pub const FRAME_PLAN_TYPE: &str = "type.googleapis.com/volley.FramePlan";
+/// A Flight action from a query's id to the fraction of it that is done, both as text.
+pub const PROGRESS_ACTION: &str = "QueryProgress";
+/// `PollFlightInfo` takes a path of this and a query's id.
+pub const QUERY_PATH: &str = "query";
+/// With an error: its first line and column in the statement and those after its last, from 1.
+pub const POSITION_HEADER: &str = "volley-position";

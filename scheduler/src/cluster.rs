@@ -1,23 +1,22 @@
 //! Drives the state machine: gives it events, and carries out its commands.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
-use async_trait::async_trait;
-use datafusion::common::plan_err;
-use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
 use volley_net::Peers;
-use volley_net::health::{Gauge, Health};
-use volley_planner::{Capacity, Finished, Runner, Stage};
+use volley_net::health::Gauge;
+use volley_planner::Capacity;
 use volley_proto::scheduler_message::Kind as Message;
-use volley_proto::{ExecutorId, Hello, Output, QueryId, SchedulerMessage, StageId};
+use volley_proto::{
+    AllowedLocations, ExecutorId, Hello, Output, QueryId, SchedulerMessage, StageId, Welcome,
+};
+use volley_storage::Redacted;
 
 use crate::history::History;
+use crate::job::Job;
 use crate::machine::{Command, Ending, Event, Failure, Machine, Rows};
 
 /// What a query is planned for while there is no executor to ask.
@@ -36,17 +35,19 @@ struct State {
     history: History,
     streams: HashMap<ExecutorId, mpsc::UnboundedSender<SchedulerMessage>>,
     waiting: HashMap<QueryId, Waiting>,
-    kill_switches: HashMap<QueryId, CancellationToken>,
+    /// The queries that have not ended. A job locks this state as it drops, so none may drop in here.
+    live: HashMap<QueryId, (Weak<Job>, Arc<Redacted>)>,
     last_executor: ExecutorId,
     last_query: QueryId,
 }
 
-type Answer<T> = oneshot::Sender<Result<T, Failure>>;
+pub type Answer<T> = oneshot::Sender<Result<T, Failure>>;
 
 #[derive(Debug, Default)]
-struct Waiting {
-    stages: HashMap<StageId, Answer<Vec<Output>>>,
-    rows: Option<Answer<Rows>>,
+pub struct Waiting {
+    pub stages: HashMap<StageId, Answer<Vec<Output>>>,
+    /// With the task that each reader asks for.
+    pub rows: Vec<(u32, Answer<Rows>)>,
 }
 
 impl State {
@@ -76,10 +77,12 @@ impl State {
                         planner.send(Ok(outputs)).ok();
                     }
                 }
-                Command::Readable(query, rows) => {
-                    if let Some(client) = self.waiting.get_mut(&query).and_then(|it| it.rows.take())
+                Command::Readable(query, task, rows) => {
+                    let waiting = self.waiting.get_mut(&query).into_iter();
+                    for (_, reader) in
+                        waiting.flat_map(|it| it.rows.extract_if(.., |it| it.0 == task))
                     {
-                        client.send(Ok(rows)).ok();
+                        reader.send(Ok(rows.clone())).ok();
                     }
                 }
                 Command::Failed(query, failure) => {
@@ -87,27 +90,33 @@ impl State {
                     for planner in stages.into_values() {
                         planner.send(Err(failure.clone())).ok();
                     }
-                    if let Some(client) = rows {
-                        client.send(Err(failure)).ok();
+                    for (_, reader) in rows {
+                        reader.send(Err(failure.clone())).ok();
                     }
                 }
-                Command::Ended(id, ending) => self.history.tasks.end(id, ending),
+                Command::Ended(id, mut ending) => {
+                    if let Ending::Failed(error) = &mut ending {
+                        let text = self.live.get(&id.query).map(|(_, text)| Arc::clone(text));
+                        *error = text.unwrap_or_default().mask(error);
+                    }
+                    self.history.tasks.end(id, ending);
+                }
             }
         }
     }
 }
 
 impl Cluster {
-    pub fn new() -> Self {
+    pub fn new(peers: Peers) -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let peers = Arc::new(Peers::new(Handle::current()));
+        let peers = Arc::new(peers);
         let state = State {
             peers: Arc::clone(&peers),
             machine: Machine::default(),
             history: History::default(),
             streams: HashMap::new(),
             waiting: HashMap::new(),
-            kill_switches: HashMap::new(),
+            live: HashMap::new(),
             last_executor: 0,
             // So that ids in logs do not repeat after a restart.
             last_query: now.as_micros() as QueryId,
@@ -123,36 +132,76 @@ impl Cluster {
     }
 
     /// Admits an executor. Its messages end when the machine gives it up.
-    pub fn join(&self, hello: Hello) -> (ExecutorId, mpsc::UnboundedReceiver<SchedulerMessage>) {
+    pub fn join(
+        &self,
+        hello: Hello,
+        allowed: Option<AllowedLocations>,
+    ) -> (ExecutorId, mpsc::UnboundedReceiver<SchedulerMessage>) {
         let (stream, messages) = mpsc::unbounded_channel();
         let mut state = self.state.lock();
         state.last_executor += 1;
         let id = state.last_executor;
         tracing::info!("executor {id} joined from {}", hello.url);
+        let kind = Some(Message::Welcome(Welcome { id, allowed }));
+        stream.send(SchedulerMessage { kind }).ok();
         state.streams.insert(id, stream);
         state.step(Event::Joined(id, hello));
         (id, messages)
     }
 
-    pub fn begin(self: &Arc<Self>, sql: &str) -> Job {
+    pub fn next_query_id(&self) -> QueryId {
         let mut state = self.state.lock();
         state.last_query += 1;
-        let id = state.last_query;
-        state.history.start_query(id, sql);
-        Job {
-            id,
-            cluster: Arc::clone(self),
-            kill_switch: state.kill_switches.entry(id).or_default().clone(),
-            ending: Ending::Cancelled,
+        state.last_query
+    }
+
+    pub fn begin(&self, job: &Arc<Job>) {
+        let mut state = self.state.lock();
+        state.history.start_query(job.id, &job.owner, &job.text.sql);
+        state
+            .live
+            .insert(job.id, (Arc::downgrade(job), Arc::clone(&job.text)));
+    }
+
+    pub fn admit(&self, query: QueryId) {
+        self.state.lock().history.set_queued(query, false);
+    }
+
+    /// Records how the query ended, unless it already has.
+    pub fn end(&self, query: QueryId, ending: Ending) {
+        let mut state = self.state.lock();
+        if state.live.remove(&query).is_some() {
+            state.history.queries.end(query, ending);
         }
     }
 
-    pub fn kill(&self, query: QueryId) -> Result<()> {
-        match self.state.lock().kill_switches.get(&query) {
-            Some(switch) => switch.cancel(),
-            None => return plan_err!("no query {query} is running or queued; see system.queries"),
+    /// Stops and frees all the query's stages so far.
+    pub fn close(&self, query: QueryId) {
+        let mut state = self.state.lock();
+        state.waiting.remove(&query);
+        state.step(Event::Close(query));
+    }
+
+    /// The query, if it is running or queued.
+    pub fn job(&self, query: QueryId) -> Option<Arc<Job>> {
+        self.state.lock().live.get(&query)?.0.upgrade()
+    }
+
+    /// Gives the machine `event`, after `wait` has said where its answer goes.
+    pub async fn ask<T>(
+        &self,
+        query: QueryId,
+        event: Event,
+        wait: impl FnOnce(&mut Waiting, Answer<T>),
+    ) -> Result<T, Failure> {
+        let (answer, answered) = oneshot::channel();
+        {
+            let mut state = self.state.lock();
+            wait(state.waiting.entry(query).or_default(), answer);
+            state.step(event);
         }
-        Ok(())
+        let stopped = |_| Err(Failure::Cluster("the scheduler is stopping".to_owned()));
+        answered.await.unwrap_or_else(stopped)
     }
 
     pub fn inspect<T>(&self, read: impl FnOnce(&Machine, &History) -> T) -> T {
@@ -172,15 +221,8 @@ impl Cluster {
             }
         })
     }
-}
 
-impl Health for Cluster {
-    /// Executors join through the same address as clients, so readiness cannot wait for them.
-    fn not_ready(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn gauges(&self) -> Vec<Gauge> {
+    pub fn gauges(&self) -> Vec<Gauge> {
         self.inspect(|machine, history| {
             let executors = machine.executors().values();
             let tasks = executors.map(|it| u64::from(it.wide_tasks + it.narrow_tasks));
@@ -207,86 +249,5 @@ impl Health for Cluster {
                 },
             ]
         })
-    }
-}
-
-/// A query on the cluster. Dropping it stops its tasks and frees their outputs.
-pub struct Job {
-    pub id: QueryId,
-    cluster: Arc<Cluster>,
-    kill_switch: CancellationToken,
-    /// What the history will say of it.
-    pub ending: Ending,
-}
-
-impl Job {
-    pub fn admit(&self) {
-        self.cluster.state.lock().history.set_queued(self.id, false);
-    }
-
-    pub async fn killed(&self) {
-        self.kill_switch.cancelled().await;
-    }
-
-    /// Stops and frees all its stages so far.
-    pub fn close(&self) {
-        let mut state = self.cluster.state.lock();
-        state.waiting.remove(&self.id);
-        state.step(Event::Close(self.id));
-    }
-
-    /// Starts the last stage, whose rows are then asked for task by task.
-    pub fn stream(&self, stage: Stage) {
-        self.cluster.step(Event::Stream(self.id, stage));
-    }
-
-    /// The rows that `request`, a `Read` or an `Unreadable`, asks for.
-    pub async fn rows(&self, request: Event) -> Result<Rows> {
-        self.ask(request, |waiting, answer| waiting.rows = Some(answer))
-            .await
-    }
-
-    async fn ask<T>(&self, event: Event, wait: impl FnOnce(&mut Waiting, Answer<T>)) -> Result<T> {
-        let (answer, answered) = oneshot::channel();
-        {
-            let mut state = self.cluster.state.lock();
-            wait(state.waiting.entry(self.id).or_default(), answer);
-            state.step(event);
-        }
-        let stopped = |_| Err(Failure::Cluster("the scheduler is stopping".to_owned()));
-        Ok(answered.await.unwrap_or_else(stopped)?)
-    }
-}
-
-impl From<Failure> for DataFusionError {
-    fn from(failure: Failure) -> Self {
-        Self::External(Box::new(failure))
-    }
-}
-
-#[async_trait]
-impl Runner for Job {
-    fn capacity(&self) -> Capacity {
-        self.cluster.capacity()
-    }
-
-    async fn run(&self, stage: Stage) -> Result<Finished> {
-        let (id, started) = (stage.id, Instant::now());
-        let outputs = self.ask(Event::Run(self.id, stage), |waiting, answer| {
-            waiting.stages.insert(id, answer);
-        });
-        Ok(Finished {
-            outputs: outputs.await?,
-            elapsed: started.elapsed(),
-        })
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        self.close();
-        let mut state = self.cluster.state.lock();
-        state.kill_switches.remove(&self.id);
-        state.history.queries.end(self.id, self.ending.clone());
     }
 }

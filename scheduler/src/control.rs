@@ -7,21 +7,26 @@ use futures::stream::BoxStream;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
-use volley_net::{MAX_MESSAGE_BYTES, status_cause};
+use volley_net::membership::Examiner;
+use volley_net::{Address, MAX_MESSAGE_BYTES, status_cause};
 use volley_proto::control_server::{self, ControlServer};
 use volley_proto::executor_message::Kind;
-use volley_proto::{ExecutorId, ExecutorMessage, SchedulerMessage};
+use volley_proto::{AllowedLocations, ExecutorId, ExecutorMessage, SchedulerMessage};
 
 use crate::cluster::Cluster;
 use crate::machine::Event;
 
 pub struct Control {
-    cluster: Arc<Cluster>,
-    build: String,
+    pub cluster: Arc<Cluster>,
+    pub build: String,
+    pub examiner: Examiner,
+    /// Whether executors must serve their outputs over TLS, as the scheduler does.
+    pub has_tls: bool,
+    pub allowed: Option<AllowedLocations>,
 }
 
-pub fn service(cluster: Arc<Cluster>, build: String) -> ControlServer<Control> {
-    ControlServer::new(Control { cluster, build })
+pub fn service(control: Control) -> ControlServer<Control> {
+    ControlServer::new(control)
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .max_encoding_message_size(MAX_MESSAGE_BYTES)
 }
@@ -34,6 +39,7 @@ impl control_server::Control for Control {
         &self,
         request: Request<Streaming<ExecutorMessage>>,
     ) -> Result<Response<Self::JoinStream>, Status> {
+        let proof = self.examiner.admit(request.metadata())?;
         let mut incoming = request.into_inner();
         let Some(Kind::Hello(hello)) = incoming.message().await?.and_then(|first| first.kind)
         else {
@@ -45,7 +51,12 @@ impl control_server::Control for Control {
                 hello.build, self.build
             )));
         }
-        let (id, outgoing) = self.cluster.join(hello);
+        if self.has_tls && !Address::parse(&hello.url).is_ok_and(|it| it.has_tls) {
+            return Err(Status::failed_precondition(
+                "the cluster uses TLS, so the executor needs --tls-cert and --tls-key",
+            ));
+        }
+        let (id, outgoing) = self.cluster.join(hello, self.allowed.clone());
         let member = Member {
             id,
             cluster: Arc::clone(&self.cluster),
@@ -54,7 +65,11 @@ impl control_server::Control for Control {
         // The end of either direction ends the other.
         let listening = AbortOnDropHandle::new(tokio::spawn(member.listen(incoming)));
         let outgoing = UnboundedReceiverStream::new(outgoing).take_until(listening);
-        Ok(Response::new(outgoing.map(Ok).boxed()))
+        Ok(Response::from_parts(
+            proof,
+            outgoing.map(Ok).boxed(),
+            Default::default(),
+        ))
     }
 }
 

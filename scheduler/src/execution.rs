@@ -1,22 +1,26 @@
 //! A planned statement's run: admission, its stages, and the ways in which it is cut short.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::common::internal_err;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::physical_plan::execute_stream;
+use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
 use tokio::time::Instant;
 use volley_operators::cause;
-use volley_planner::{Query, explain};
+use volley_planner::{Delivery, explain};
+use volley_proto::Location;
 
 use crate::Scheduler;
-use crate::cluster::Job;
-use crate::machine::{Ending, Failure};
+use crate::job::Job;
+use crate::machine::{Ending, Event, Failure, Rows};
 use crate::results::{self, Outlet};
-use crate::statement::{Answer, Purpose, explain_schema};
+use crate::statement::{Answer, Purpose, Statement, explain_schema};
+use crate::status::status;
 
 /// How often a query starts over by itself, when a loss has spoiled it before its first row.
 const MAX_RESTARTS: usize = 3;
@@ -24,7 +28,7 @@ const MAX_RESTARTS: usize = 3;
 /// Why a statement was ended on purpose.
 #[derive(Debug, thiserror::Error)]
 pub enum Stopped {
-    #[error("the query was cancelled by KILL QUERY")]
+    #[error("the query was cancelled, by its client or by KILL QUERY")]
     Killed,
     #[error("the statement took longer than its volley.statement_timeout of {0:?}")]
     TimedOut(Duration),
@@ -58,93 +62,169 @@ impl Deadline {
     }
 }
 
+/// A statement whose rows have been asked for.
+pub enum Run {
+    Local(SendableRecordBatchStream, Deadline),
+    OnCluster(Admitted),
+}
+
+/// A query that has a place in the queue.
+pub struct Admitted {
+    pub job: Arc<Job>,
+    purpose: Purpose,
+    deadline: Deadline,
+    _place: OwnedSemaphorePermit,
+}
+
+/// One task's rows of a result that is kept.
+#[derive(Debug, Clone)]
+pub struct Partition {
+    pub task: u32,
+    pub location: Location,
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+/// Where a query's rows go.
+pub enum Sink<'a> {
+    Client(&'a mut Outlet),
+    /// They stay on the executors, and this lists them.
+    Kept(&'a mut Vec<Partition>),
+}
+
+impl Sink<'_> {
+    fn finished(&self) -> Ending {
+        match self {
+            Self::Client(outlet) => outlet.finished(),
+            Self::Kept(partitions) => Ending::Finished {
+                rows: partitions.iter().map(|it| it.rows).sum(),
+                bytes: partitions.iter().map(|it| it.bytes).sum(),
+            },
+        }
+    }
+}
+
 impl Scheduler {
-    /// Computes the answer's rows, as fast as `outlet` takes them.
-    pub(crate) async fn run(&self, answer: Answer, outlet: &mut Outlet) -> Result<()> {
-        match answer {
-            Answer::Done => Ok(()),
-            Answer::Rows(rows) => outlet.send_batches(vec![rows]).await,
-            Answer::Local(plan, context, deadline) => {
-                let mut batches = execute_stream(plan, context)?;
-                deadline
-                    .bound(async {
-                        while let Some(batch) = batches.try_next().await? {
-                            outlet.send_batches(vec![batch]).await?;
-                        }
-                        Ok(())
-                    })
-                    .await
-            }
-            Answer::OnCluster {
-                sql,
-                query,
+    pub(crate) fn start(&self, statement: Statement) -> Result<Run> {
+        let Statement {
+            id,
+            owner,
+            text,
+            deadline,
+            answer,
+        } = statement;
+        Ok(match answer {
+            Answer::Local(rows) => Run::Local(rows.into_inner(), deadline),
+            Answer::OnCluster(query, purpose) => Run::OnCluster(Admitted {
+                _place: self.admission.enter()?,
+                job: Job::begin(&self.cluster, id, owner, text, query),
                 purpose,
                 deadline,
-            } => {
-                let _place = self.admission.enter()?;
-                let mut job = self.cluster.begin(&sql);
-                let outcome = tokio::select! {
-                    outcome = deadline.bound(self.run_job(&job, &query, purpose, outlet)) => outcome,
-                    () = job.killed() => Err(Stopped::Killed.into()),
+            }),
+        })
+    }
+
+    /// Computes the rows as fast as `outlet` takes them.
+    pub(crate) async fn run(&self, run: Run, outlet: &mut Outlet) -> Result<()> {
+        match run {
+            Run::OnCluster(query) => self.run_query(query, Sink::Client(outlet)).await,
+            Run::Local(mut batches, deadline) => {
+                let sending = async {
+                    while let Some(batch) = batches.try_next().await? {
+                        outlet.send_batches(vec![batch]).await?;
+                    }
+                    Ok(())
                 };
-                job.ending = match &outcome {
-                    Ok(()) => outlet.finished(),
-                    Err(error) => match cause(error) {
-                        Some(Stopped::Killed | Stopped::Abandoned(_) | Stopped::Dropped) => {
-                            Ending::Cancelled
-                        }
-                        _ => Ending::Failed(crate::flight::status(error).message().to_owned()),
-                    },
-                };
-                outcome
+                deadline.bound(sending).await
             }
         }
     }
 
-    async fn run_job(
-        &self,
-        job: &Job,
-        query: &Query,
-        purpose: Purpose,
-        outlet: &mut Outlet,
-    ) -> Result<()> {
+    pub(crate) async fn run_query(&self, query: Admitted, mut sink: Sink<'_>) -> Result<()> {
+        let job = &query.job;
+        let running = query
+            .deadline
+            .bound(self.run_job(job, query.purpose, &mut sink));
+        let outcome = job.kill_switch.run_until_cancelled(running).await;
+        let outcome = outcome.unwrap_or_else(|| Err(Stopped::Killed.into()));
+        match (&sink, &outcome) {
+            (Sink::Kept(_), Ok(())) => self.cluster.step(Event::Idle(job.id)),
+            _ => self.cluster.close(job.id),
+        }
+        let ending = match &outcome {
+            Ok(()) => sink.finished(),
+            Err(error) => match cause(error) {
+                Some(Stopped::Killed | Stopped::Abandoned(_) | Stopped::Dropped) => {
+                    Ending::Cancelled
+                }
+                _ => Ending::Failed(status(error, &job.text).message().to_owned()),
+            },
+        };
+        self.cluster.end(job.id, ending);
+        outcome
+    }
+
+    async fn run_job(&self, job: &Job, purpose: Purpose, sink: &mut Sink<'_>) -> Result<()> {
         let mut turn = self.admission.turn().await;
-        job.admit();
+        self.cluster.admit(job.id);
         let mut restarts = 0;
         loop {
-            let outcome = self
-                .run_stages(job, query, purpose, &mut turn, outlet)
-                .await;
+            let outcome = match sink {
+                Sink::Client(outlet) => stream(job, purpose, &mut turn, outlet).await,
+                Sink::Kept(partitions) => keep(job).await.map(|found| **partitions = found),
+            };
             let is_spoiled = outcome.as_ref().err().and_then(cause) == Some(&Failure::Spoiled);
-            if !is_spoiled || outlet.has_rows() || restarts == MAX_RESTARTS {
+            let has_sent_rows = matches!(sink, Sink::Client(outlet) if outlet.rows() > 0);
+            if !is_spoiled || has_sent_rows || restarts == MAX_RESTARTS {
                 return outcome;
             }
             restarts += 1;
-            job.close();
+            self.cluster.close(job.id);
         }
     }
+}
 
-    async fn run_stages(
-        &self,
-        job: &Job,
-        query: &Query,
-        purpose: Purpose,
-        turn: &mut Option<SemaphorePermit<'_>>,
-        outlet: &mut Outlet,
-    ) -> Result<()> {
-        match purpose {
-            Purpose::Rows => {
-                let last = query.run_to_result(job).await?;
-                results::relay(job, last, &self.cluster.peers, outlet, || *turn = None).await
-            }
-            Purpose::Explain { analyze } => {
-                let stages = explain(query, job, analyze).await?;
-                let (names, plans): (Vec<_>, Vec<_>) = stages.into_iter().unzip();
-                let columns = [names, plans].map(|texts| Arc::new(StringArray::from(texts)) as _);
-                let rows = RecordBatch::try_new(explain_schema(), columns.into())?;
-                *turn = None;
-                outlet.send_batches(vec![rows]).await
-            }
-        }
+/// Runs all stages but the last, and starts that. Returns its tasks.
+async fn start_result(job: &Job, delivery: Delivery) -> Result<Range<u32>> {
+    let last = job.query.run_to_result(job, delivery).await?;
+    let tasks = 0..last.tasks.len() as u32;
+    job.cluster.step(Event::Stream(job.id, last));
+    Ok(tasks)
+}
+
+async fn stream(
+    job: &Job,
+    purpose: Purpose,
+    turn: &mut Option<SemaphorePermit<'_>>,
+    outlet: &mut Outlet,
+) -> Result<()> {
+    let Purpose::Explain { analyze } = purpose else {
+        let tasks = start_result(job, Delivery::Streamed).await?;
+        return results::relay(job, tasks, outlet, || *turn = None).await;
+    };
+    let stages = explain(&job.query, job, analyze).await?.into_iter();
+    let (names, plans): (Vec<_>, Vec<_>) = stages
+        .map(|(name, plan)| (name, job.text.mask(&plan)))
+        .unzip();
+    let columns = [names, plans].map(|texts| Arc::new(StringArray::from(texts)) as _);
+    let rows = RecordBatch::try_new(explain_schema(), columns.into())?;
+    *turn = None;
+    outlet.send_batches(vec![rows]).await
+}
+
+async fn keep(job: &Job) -> Result<Vec<Partition>> {
+    let mut partitions = Vec::new();
+    for task in start_result(job, Delivery::Kept).await? {
+        let Rows::Stored(location, rows, bytes) = job.rows(task, Event::Read(job.id, task)).await?
+        else {
+            return internal_err!("the rows of a kept result came in a report");
+        };
+        partitions.push(Partition {
+            task,
+            location,
+            rows,
+            bytes,
+        });
     }
+    Ok(partitions)
 }

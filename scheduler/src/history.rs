@@ -13,15 +13,26 @@ const KEPT_SQL_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Default)]
 pub struct History {
-    /// With their SQL.
-    pub queries: Log<QueryId, String, KEPT_QUERIES>,
+    pub queries: Log<QueryId, Submission, KEPT_QUERIES>,
     pub tasks: Log<AttemptId, ExecutorId, KEPT_TASKS>,
 }
 
+#[derive(Debug, Default)]
+pub struct Submission {
+    pub owner: String,
+    /// Without its credentials.
+    pub sql: String,
+}
+
 impl History {
-    pub fn start_query(&mut self, id: QueryId, sql: &str) {
+    pub fn owner(&self, id: QueryId) -> Option<&str> {
+        Some(&self.queries.records.get(&id)?.detail.owner)
+    }
+
+    pub fn start_query(&mut self, id: QueryId, owner: &str, sql: &str) {
         let sql = &sql[..sql.floor_char_boundary(KEPT_SQL_BYTES)];
-        self.queries.start(id, sql.to_owned());
+        let (owner, sql) = (owner.to_owned(), sql.to_owned());
+        self.queries.start(id, Submission { owner, sql });
         self.set_queued(id, true);
     }
 

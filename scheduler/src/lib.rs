@@ -1,23 +1,28 @@
 //! The scheduler: it takes SQL over Flight SQL, has it planned, and sees its tasks through.
 //!
 //! ```text
-//! client ──flight──▶ statement ──planner──▶ cluster ⇄ machine ──control──▶ executors
-//!    ▲                   │                                                     │
-//!    │            catalog, sessions                                            │
-//!    └───────────────────────────────── results ◀──────────────────────────────┘
+//! client ──flight──▶ statement ──planner──▶ job ──▶ cluster ⇄ machine ──control──▶ executors
+//!    ▲       │           │                                                             │
+//!    │    access   catalog, sessions                                                   │
+//!    └───────────────────────────────── results, held ◀────────────────────────────────┘
 //! ```
 
+mod access;
 mod admission;
 mod catalog;
 mod cluster;
 mod control;
 mod execution;
 mod flight;
+mod held;
 mod history;
+mod job;
 mod machine;
 mod results;
 mod sessions;
+mod source;
 mod statement;
+mod status;
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -26,18 +31,24 @@ use std::time::Duration;
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
-use tokio::net::TcpListener;
-
-use volley_net::Listener;
-use volley_net::health::{self, Health};
+use tokio::runtime::Handle;
+use tonic::{Request, Status};
+use volley_net::health::{self, Gauge, Health};
+use volley_net::membership::Examiner;
+use volley_net::{Listener, Peers, Secret, Tls};
 pub use volley_operators::STACK_BYTES;
 use volley_operators::{UserFunctions, build_fingerprint};
+use volley_proto::AllowedLocations;
+use volley_storage::Locations;
 
+use crate::access::User;
+pub use crate::access::{Account, Logins, Role, Users};
 use crate::admission::Admission;
 pub use crate::admission::Limits;
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
-use crate::flight::Tickets;
+use crate::control::Control;
+use crate::held::Held;
 use crate::machine::{Event, TICK};
 use crate::sessions::Sessions;
 
@@ -53,12 +64,23 @@ pub enum Error {
     Engine(#[from] DataFusionError),
 }
 
+/// By default there is none: anyone may do anything.
+#[derive(Default)]
+pub struct Security {
+    pub logins: Option<Logins>,
+    pub secret: Secret,
+    /// What executors are dialled with.
+    pub tls: Tls,
+    pub locations: Arc<Locations>,
+}
+
 pub struct Scheduler {
     base: SessionState,
+    security: Security,
     catalog: Catalog,
     cluster: Arc<Cluster>,
     sessions: Sessions,
-    tickets: Tickets,
+    held: Held,
     admission: Admission,
 }
 
@@ -68,35 +90,81 @@ impl Scheduler {
     pub fn open(
         state: Option<&Path>,
         limits: Limits,
+        security: Security,
         functions: &UserFunctions,
-    ) -> Result<Self, Error> {
-        Ok(Self {
-            base: functions.added_to(volley_planner::base_state()?)?,
+    ) -> Result<Arc<Self>, Error> {
+        let peers = Peers::new(
+            Handle::current(),
+            security.secret.clone(),
+            security.tls.clone(),
+        );
+        Ok(Arc::new(Self {
+            base: functions.added_to(volley_planner::base_state(&security.locations)?)?,
+            security,
             catalog: Catalog::open(state)?,
-            cluster: Arc::new(Cluster::new()),
+            cluster: Arc::new(Cluster::new(peers)),
             sessions: Sessions::default(),
-            tickets: Tickets::new(limits.idle_reader),
+            held: Held::new(limits),
             admission: Admission::new(limits),
-        })
+        }))
+    }
+
+    pub fn executors(&self) -> usize {
+        self.cluster.capacity().executors
     }
 
     /// Serves clients and executors until the future is dropped.
-    pub async fn serve(self, listener: Listener, http: Option<TcpListener>) -> Result<(), Error> {
-        let scheduler = Arc::new(self);
-        let cluster = &scheduler.cluster;
-        let services = volley_net::server()
-            .add_service(control::service(Arc::clone(cluster), build_fingerprint()?))
-            .add_service(flight::service(Arc::clone(&scheduler)));
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: Listener,
+        http: Option<Listener>,
+    ) -> Result<(), Error> {
+        let allowed = self.security.locations.allowed();
+        let control = control::service(Control {
+            cluster: Arc::clone(&self.cluster),
+            build: build_fingerprint()?,
+            examiner: Examiner::new(self.security.secret.clone()),
+            has_tls: listener.has_tls(),
+            allowed: allowed.map(|urls| AllowedLocations {
+                urls: urls.into_iter().map(String::from).collect(),
+            }),
+        });
+        let services = flight::routes(Arc::clone(&self)).add_service(control);
         let expire = || {
-            scheduler.sessions.expire();
-            scheduler.tickets.expire();
+            self.sessions.expire();
+            self.held.expire();
+            self.security.logins.iter().for_each(Logins::refresh);
         };
         tokio::select! {
             outcome = listener.serve(services) => Ok(outcome?),
-            outcome = health::serve(http, Arc::clone(cluster) as Arc<dyn Health>) => Ok(outcome?),
-            never = every(TICK, || cluster.step(Event::Tick)) => match never {},
+            outcome = health::serve(http, Arc::clone(&self) as Arc<dyn Health>) => Ok(outcome?),
+            never = every(TICK, || self.cluster.step(Event::Tick)) => match never {},
             never = every(EXPIRY_INTERVAL, expire) => match never {},
         }
+    }
+
+    /// The caller, and a token for its further calls.
+    async fn identify(&self, request: &Request<()>) -> Result<(User, String), Status> {
+        match &self.security.logins {
+            Some(logins) => logins.identify(request).await,
+            None => Ok((User::anonymous(), "anonymous".to_owned())),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Health for Scheduler {
+    async fn admit(&self, request: &Request<()>) -> Result<(), Status> {
+        self.identify(request).await.map(drop)
+    }
+
+    /// Executors join through the same address as clients, so readiness cannot wait for them.
+    fn not_ready(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn gauges(&self) -> Vec<Gauge> {
+        self.cluster.gauges()
     }
 }
 

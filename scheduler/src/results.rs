@@ -4,9 +4,9 @@ use std::hash::BuildHasher;
 use std::time::Duration;
 
 use arrow_flight::FlightData;
-use arrow_flight::encode::FlightDataEncoderBuilder;
+use arrow_flight::encode::{DictionaryHandling, FlightDataEncoderBuilder};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::ipc::root_as_message;
+use datafusion::arrow::ipc::{MessageHeader, root_as_message};
 use datafusion::common::hash_utils::RandomState;
 use datafusion::error::{DataFusionError, Result};
 use futures::{StreamExt, stream};
@@ -16,12 +16,12 @@ use tokio::sync::mpsc::error::SendTimeoutError;
 use tonic::Code;
 use volley_net::{Peers, status_cause};
 use volley_operators::ipc;
-use volley_planner::Stage;
+
 use volley_proto::fetch::Part;
 use volley_proto::{BucketRange, Fetch, InputLost, Location};
 
-use crate::cluster::Job;
 use crate::execution::Stopped;
+use crate::job::Job;
 use crate::machine::{Ending, Event, Failure, Rows};
 
 /// The client's end of a result. It holds few frames, so a slow reader slows the query.
@@ -42,8 +42,8 @@ impl Outlet {
         }
     }
 
-    pub fn has_rows(&self) -> bool {
-        self.rows > 0
+    pub fn rows(&self) -> u64 {
+        self.rows
     }
 
     pub fn finished(&self) -> Ending {
@@ -52,7 +52,9 @@ impl Outlet {
     }
 
     pub async fn send_batches(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
-        let mut frames = FlightDataEncoderBuilder::new().build(stream::iter(batches).map(Ok));
+        let mut frames = FlightDataEncoderBuilder::new()
+            .with_dictionary_handling(DictionaryHandling::Resend)
+            .build(stream::iter(batches).map(Ok));
         while let Some(frame) = frames.next().await {
             let frame = frame.map_err(|error| DataFusionError::External(error.into()))?;
             self.send(frame).await?;
@@ -63,10 +65,12 @@ impl Outlet {
     /// Passes over a schema: the client was sent one at the start.
     async fn send(&mut self, frame: FlightData) -> Result<()> {
         let message = root_as_message(&frame.data_header).ok();
-        let Some(batch) = message.and_then(|message| message.header_as_record_batch()) else {
+        let Some(message) = message.filter(|it| it.header_type() != MessageHeader::Schema) else {
             return Ok(());
         };
-        self.rows += batch.length() as u64;
+        self.rows += message
+            .header_as_record_batch()
+            .map_or(0, |it| it.length() as u64);
         self.bytes += frame.data_body.len() as u64;
         let sent = self.frames.send_timeout(frame, self.patience).await;
         Ok(sent.map_err(|error| match error {
@@ -76,22 +80,19 @@ impl Outlet {
     }
 }
 
-/// Runs the last stage and sends its rows, in the order of its tasks. Calls `before_rows` whenever
-/// the pace is about to be the client's.
+/// Sends the rows of `tasks` of the last stage, in turn. Calls `before_rows` whenever the pace is
+/// about to be the client's.
 pub async fn relay(
     job: &Job,
-    stage: Stage,
-    peers: &Peers,
+    tasks: impl Iterator<Item = u32>,
     outlet: &mut Outlet,
     mut before_rows: impl FnMut(),
 ) -> Result<()> {
-    let tasks = stage.tasks.len() as u32;
-    job.stream(stage);
-    for task in 0..tasks {
+    for task in tasks {
         let mut sent = Progress::default();
         let mut request = Event::Read(job.id, task);
         loop {
-            request = match job.rows(request).await? {
+            request = match job.rows(task, request).await? {
                 Rows::Inline(_) if sent.frames > 0 => return Err(Failure::Spoiled.into()),
                 Rows::Inline(rows) => {
                     let batches = ipc::decode(&rows)?;
@@ -100,9 +101,9 @@ pub async fn relay(
                     }
                     break outlet.send_batches(batches).await?;
                 }
-                Rows::Stored(at) => {
+                Rows::Stored(at, ..) => {
                     before_rows();
-                    match fetch(&at, peers, &mut sent, outlet).await? {
+                    match fetch(&at, &job.cluster.peers, &mut sent, outlet).await? {
                         Fetched::Whole => break,
                         Fetched::Broken(lost) => Event::Unreadable(job.id, at, lost),
                     }
@@ -128,6 +129,19 @@ impl Progress {
     }
 }
 
+/// Asks for all of one output.
+pub fn whole(output: &Location) -> Fetch {
+    let (start, end) = (0, output.buckets);
+    let parts = vec![Part {
+        id: output.id,
+        buckets: vec![BucketRange { start, end }],
+    }];
+    Fetch {
+        parts,
+        ..Fetch::default()
+    }
+}
+
 enum Fetched {
     Whole,
     Broken(InputLost),
@@ -141,16 +155,7 @@ async fn fetch(
     sent: &mut Progress,
     outlet: &mut Outlet,
 ) -> Result<Fetched> {
-    let (start, end) = (0, output.buckets);
-    let parts = vec![Part {
-        id: output.id,
-        buckets: vec![BucketRange { start, end }],
-    }];
-    let fetch = Fetch {
-        parts,
-        ..Fetch::default()
-    };
-    let mut frames = peers.fetch(&output.url, fetch.encode_to_vec()).enumerate();
+    let mut frames = peers.fetch(&output.url, whole(output)).enumerate();
     let mut seen = Progress::default();
     while let Some((index, frame)) = frames.next().await {
         let frame = match frame {

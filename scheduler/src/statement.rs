@@ -1,38 +1,42 @@
-//! From one statement to its answer: what kind it is, and who computes its rows.
+//! From one statement to its answer: what kind it is, who may run it, and who computes its rows.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{config_err, not_impl_err};
+use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::Result;
-use datafusion::execution::{SessionState, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, Statement};
-use datafusion::sql::parser::Statement as Parsed;
-use datafusion::sql::sqlparser::ast::{self, KillType};
-use volley_operators::{Plan, options};
-use volley_planner::{Query, Settings, client_schema, parameters, plan_about_cluster};
-
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{self, LogicalPlan};
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{TryStreamExt, stream};
+use parking_lot::Mutex;
+use volley_planner::{Query, Settings, parameters, plan_about_cluster};
 use volley_proto::QueryId;
+use volley_storage::Redacted;
 
 use crate::Scheduler;
+use crate::access::{Role, User};
 use crate::catalog::Resolver;
 use crate::execution::Deadline;
-use crate::sessions::Token;
+use crate::job::Job;
+use crate::sessions::Session;
+use crate::source::{Meaning, Source};
 
-/// A planned statement, whose rows are computed when the client asks for them.
+/// A planned statement, whose rows are computed when its owner asks for them.
+pub struct Statement {
+    pub id: QueryId,
+    pub owner: String,
+    pub text: Arc<Redacted>,
+    pub deadline: Deadline,
+    pub answer: Answer,
+}
+
 pub enum Answer {
-    /// The statement has had its effect, and has no rows.
-    Done,
-    Rows(RecordBatch),
-    /// A question about the cluster or the catalog, which needs no executor.
-    Local(Plan, Arc<TaskContext>, Deadline),
-    OnCluster {
-        sql: String,
-        query: Box<Query>,
-        purpose: Purpose,
-        deadline: Deadline,
-    },
+    /// To a question about the cluster or the catalog, which needs no executor.
+    Local(Mutex<SendableRecordBatchStream>),
+    OnCluster(Box<Query>, Purpose),
 }
 
 #[derive(Clone, Copy)]
@@ -42,15 +46,27 @@ pub enum Purpose {
 }
 
 impl Answer {
+    /// `start` is called at the first poll.
+    fn local(
+        schema: SchemaRef,
+        start: impl FnOnce() -> Result<SendableRecordBatchStream> + Send + 'static,
+    ) -> Self {
+        let rows = stream::once(async { start() }).try_flatten();
+        Self::Local(Mutex::new(Box::pin(RecordBatchStreamAdapter::new(
+            schema, rows,
+        ))))
+    }
+
+    pub fn of_rows(rows: RecordBatch) -> Self {
+        let rows = RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)]));
+        Self::Local(Mutex::new(Box::pin(rows)))
+    }
+
     pub fn schema(&self) -> SchemaRef {
         match self {
-            Self::Done => Arc::new(Schema::empty()),
-            Self::Rows(rows) => rows.schema(),
-            Self::Local(plan, ..) => plan.schema(),
-            Self::OnCluster { query, purpose, .. } => match purpose {
-                Purpose::Rows => query.schema(),
-                Purpose::Explain { .. } => explain_schema(),
-            },
+            Self::Local(rows) => rows.lock().schema(),
+            Self::OnCluster(query, Purpose::Rows) => query.schema(),
+            Self::OnCluster(_, Purpose::Explain { .. }) => explain_schema(),
         }
     }
 }
@@ -60,82 +76,82 @@ pub fn explain_schema() -> SchemaRef {
     Arc::new(Schema::new(fields.to_vec()))
 }
 
-fn query_to_kill(statement: &Parsed) -> Option<QueryId> {
-    let Parsed::Statement(statement) = statement else {
-        return None;
-    };
-    match **statement {
-        ast::Statement::Kill {
-            modifier: None | Some(KillType::Query),
-            id,
-        } => Some(id),
-        _ => None,
-    }
-}
-
 impl Scheduler {
-    pub(crate) fn resolver(&self, session: &Token) -> Result<Resolver> {
-        let (options, catalog) = (self.sessions.options(session), self.catalog.snapshot());
-        Resolver::new(&self.base, options, catalog, Arc::clone(&self.cluster))
+    pub(crate) fn resolver(&self, session: &Session) -> Result<Resolver> {
+        let (catalog, cluster) = (self.catalog.snapshot(), Arc::clone(&self.cluster));
+        Resolver::new(
+            &self.base,
+            session.options(),
+            catalog,
+            cluster,
+            session.user.clone(),
+        )
     }
 
     /// The columns of the statement's result, and its parameters. Nothing runs.
-    pub(crate) async fn describe(&self, session: &Token, sql: &str) -> Result<(Schema, Schema)> {
-        let resolver = self.resolver(session)?;
-        let (statement, paths) = resolver.parse(sql)?;
-        if query_to_kill(&statement).is_some() {
+    pub(crate) async fn describe(
+        &self,
+        session: &Session,
+        source: &Source,
+    ) -> Result<(Schema, Schema)> {
+        let Meaning::Plan(state, plan) = source.meaning(&self.resolver(session)?).await? else {
             return Ok((Schema::empty(), Schema::empty()));
-        }
-        let (state, plan) = resolver.plan_parsed(statement, paths).await?;
+        };
         let parameters = parameters::schema(&plan)?;
-        let columns = match plan {
+        let types = Settings::of(state.config_options()).result_types;
+        let columns = match *plan {
             // JDBC takes a statement without columns for an update.
             LogicalPlan::Ddl(_)
             | LogicalPlan::Statement(_)
             | LogicalPlan::Dml(_)
             | LogicalPlan::Copy(_) => Schema::empty(),
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => Schema::clone(&explain_schema()),
-            query if !parameters.fields().is_empty() => client_schema(query.schema().as_arrow()),
+            query if !parameters.fields().is_empty() => types.schema(query.schema().as_arrow()),
             // Coercion can change a column's type.
             query => {
                 let options = state.config_options();
                 let query = state
                     .analyzer()
                     .execute_and_check(query, options, |_, _| ())?;
-                client_schema(query.schema().as_arrow())
+                types.schema(query.schema().as_arrow())
             }
         };
         Ok((columns, parameters))
     }
 
-    /// Plans a query; carries out any other statement.
+    /// Plans a query. Any other statement is carried out, and leaves nothing to return.
     pub(crate) async fn submit(
         &self,
-        session: &Token,
-        sql: String,
+        session: &Session,
+        source: &Source,
+        text: Arc<Redacted>,
         parameters: &[RecordBatch],
-    ) -> Result<Answer> {
+    ) -> Result<Option<Statement>> {
         let resolver = self.resolver(session)?;
         let deadline =
             Deadline::after(Settings::of(resolver.state.config_options()).statement_timeout);
-        let (statement, paths) = resolver.parse(&sql)?;
-        if let Some(query) = query_to_kill(&statement) {
-            return self.cluster.kill(query).map(|()| Answer::Done);
-        }
-        let (state, plan) = resolver.plan_parsed(statement, paths).await?;
+        let (state, plan) = match source.meaning(&resolver).await? {
+            Meaning::Kill(query) => return self.kill(&session.user, query).map(|()| None),
+            Meaning::Plan(state, plan) => (*state, *plan),
+        };
         let (plan, purpose) = match plan {
             LogicalPlan::Explain(explain) => (explain.plan, Purpose::Explain { analyze: false }),
             LogicalPlan::Analyze(analyze) => (analyze.input, Purpose::Explain { analyze: true }),
             other => (Arc::new(other), Purpose::Rows),
         };
+        if let LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_) = *plan {
+            session.user.require(Role::Write)?;
+        }
         let plan = match (Arc::unwrap_or_clone(plan), purpose) {
             (LogicalPlan::Ddl(statement), Purpose::Rows) => {
-                self.catalog.apply(statement, &resolver).await?;
-                return Ok(Answer::Done);
+                return self
+                    .catalog
+                    .apply(statement, &resolver)
+                    .await
+                    .map(|()| None);
             }
             (LogicalPlan::Statement(statement), Purpose::Rows) => {
-                self.change_session(session, statement, &state)?;
-                return Ok(Answer::Done);
+                return self.change_session(session, statement).map(|()| None);
             }
             (
                 LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) | LogicalPlan::Show(_),
@@ -148,54 +164,71 @@ impl Scheduler {
             }
             (query, _) => parameters::bind(query, parameters)?,
         };
-        if let Purpose::Rows = purpose
-            && let Some(plan) = plan_about_cluster(&state, &plan).await?
-        {
-            return Ok(Answer::Local(plan, state.task_ctx(), deadline));
-        }
-        let query = deadline
-            .bound(Query::plan(state, resolver.options, &plan))
+        let answer = deadline
+            .bound(answer(state, resolver, &plan, purpose))
             .await?;
-        Ok(Answer::OnCluster {
-            sql,
-            query: Box::new(query),
-            purpose,
-            deadline,
-        })
+        Ok(Some(self.statement(session, text, deadline, answer)))
     }
 
-    fn change_session(
+    pub(crate) fn statement(
         &self,
-        session: &Token,
-        statement: Statement,
-        state: &SessionState,
-    ) -> Result<()> {
+        session: &Session,
+        text: Arc<Redacted>,
+        deadline: Deadline,
+        answer: Answer,
+    ) -> Statement {
+        Statement {
+            id: self.cluster.next_query_id(),
+            owner: session.user.name.clone(),
+            text,
+            deadline,
+            answer,
+        }
+    }
+
+    /// The query, if it is running or queued and `user` may see it.
+    pub(crate) fn job(&self, user: &User, query: QueryId) -> Option<Arc<Job>> {
+        self.cluster
+            .job(query)
+            .filter(|job| user.oversees(Some(&job.owner)))
+    }
+
+    fn kill(&self, user: &User, query: QueryId) -> Result<()> {
+        match self.job(user, query) {
+            Some(job) => job.kill_switch.cancel(),
+            None => return plan_err!("no query {query} is running or queued; see system.queries"),
+        }
+        Ok(())
+    }
+
+    fn change_session(&self, session: &Session, statement: logical_expr::Statement) -> Result<()> {
+        use logical_expr::Statement::*;
         let (name, value) = match statement {
-            Statement::SetVariable(set) => (set.variable, Some(set.value)),
-            Statement::ResetVariable(reset) => (reset.variable, None),
-            Statement::TransactionStart(_) | Statement::TransactionEnd(_) => {
+            SetVariable(set) => (set.variable, Some(set.value)),
+            ResetVariable(reset) => (reset.variable, None),
+            TransactionStart(_) | TransactionEnd(_) => {
                 return not_impl_err!("transactions; each statement stands alone");
             }
             other => return not_impl_err!("{}; prepare through the driver", other.name()),
         };
-        if name.starts_with("datafusion.runtime.") {
-            return config_err!("{name} is not a session's to set; see `volley executor --help`");
-        }
-        let known = || {
-            state
-                .config_options()
-                .entries()
-                .iter()
-                .any(|it| it.key == name)
-        };
-        match &value {
-            Some(value) => drop(options::apply(
-                state,
-                &[(name.clone(), value.clone())].into(),
-            )?),
-            None if known() => {}
-            None => return config_err!("there is no setting {name}"),
-        }
-        self.sessions.set(session, name, value)
+        self.sessions.set(session, &self.base, name, value)
     }
+}
+
+async fn answer(
+    state: SessionState,
+    resolver: Resolver,
+    plan: &LogicalPlan,
+    purpose: Purpose,
+) -> Result<Answer> {
+    if let Purpose::Rows = purpose
+        && let Some(plan) = plan_about_cluster(&state, plan).await?
+    {
+        let context = state.task_ctx();
+        return Ok(Answer::local(plan.schema(), || {
+            execute_stream(plan, context)
+        }));
+    }
+    let query = Query::plan(state, resolver.options, plan).await?;
+    Ok(Answer::OnCluster(Box::new(query), purpose))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{TableProvider, TableProviderFactory};
-use datafusion::common::{DFSchema, not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::common::{DFSchema, TableReference, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::datasource::listing::{
     ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
 };
@@ -13,11 +13,12 @@ use datafusion::datasource::listing_table_factory::ListingTableFactory;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::CreateExternalTable;
+use datafusion::sql::sqlparser::ast::Value;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::Table;
+use crate::{Locations, Redacted, Table};
 
 /// Leaves out markers such as `_SUCCESS` and `.crc` files.
 const VISIBLE_FILES: &str = "[!._]*";
@@ -47,7 +48,7 @@ impl FileTable {
     pub async fn define(state: &SessionState, statement: &CreateExternalTable) -> Result<Self> {
         let mut statement = statement.clone();
         for location in &statement.locations {
-            must_exist(&ListingTableUrl::parse(location)?)?;
+            must_exist(state, &ListingTableUrl::parse(location)?)?;
         }
         if statement.file_type.eq_ignore_ascii_case("csv") {
             let inferred = statement.schema.fields().is_empty();
@@ -95,7 +96,7 @@ impl FileTable {
     /// The table that a quoted path stands for: a file, a folder or a glob. File names tell the format.
     pub async fn at_path(state: &SessionState, path: &str) -> Result<Self> {
         let url = ListingTableUrl::parse(path)?;
-        must_exist(&url)?;
+        must_exist(state, &url)?;
         let store = state.runtime_env().object_store(&url)?;
         let listed = url.list_all_files(state, store.as_ref(), "").await?;
         let files: Vec<_> = listed.try_collect().await?;
@@ -137,7 +138,8 @@ impl FileTable {
         Self::define(state, &statement).await
     }
 
-    pub fn open(&self, state: &SessionState) -> Result<Table> {
+    /// `name` is for `SHOW CREATE TABLE`.
+    pub fn open(&self, state: &SessionState, name: &TableReference) -> Result<Table> {
         let paths = self.locations.iter().map(|Location { url, glob }| {
             let url = Url::parse(url).map_err(|error| DataFusionError::External(error.into()))?;
             let path = ListingTableUrl::try_new(url, None)?;
@@ -162,17 +164,51 @@ impl FileTable {
             .with_listing_options(options)
             .with_schema(Arc::new(Schema::new(in_files)));
         let statistics = state.runtime_env().cache_manager.get_file_statistic_cache();
-        Ok(Arc::new(
-            ListingTable::try_new(config)?.with_cache(statistics),
-        ))
+        let table = ListingTable::try_new(config)?.with_cache(statistics);
+        Ok(Arc::new(table.with_definition(Some(self.definition(name)))))
     }
 
-    /// Fails if `table` is a table of files whose location is gone, which would read as empty.
-    pub fn check_present(table: &Table) -> Result<()> {
+    /// The statement that would find these files again, without its credentials.
+    fn definition(&self, name: &TableReference) -> String {
+        let quoted = |text: &str| Value::SingleQuotedString(text.to_owned()).to_string();
+        let locations = Vec::from_iter(self.locations.iter().map(|Location { url, glob }| {
+            // DataFusion takes a glob only in a path, and the default one needs no mention.
+            let path = Url::parse(url).ok().and_then(|url| url.to_file_path().ok());
+            let path = path.map_or_else(|| url.clone(), |path| path.display().to_string());
+            quoted(
+                &(path
+                    + glob
+                        .as_deref()
+                        .filter(|it| *it != VISIBLE_FILES)
+                        .unwrap_or_default()),
+            )
+        }));
+        let mut sql = format!(
+            "CREATE EXTERNAL TABLE {} STORED AS {} LOCATION ",
+            name.to_quoted_string(),
+            self.format.to_uppercase()
+        );
+        sql += &match locations.as_slice() {
+            [only] => only.clone(),
+            several => format!("({})", several.join(", ")),
+        };
+        let options = self.options.iter();
+        let options = Vec::from_iter(
+            options.map(|(key, value)| format!("{} {}", quoted(key), quoted(value))),
+        );
+        if !options.is_empty() {
+            sql += &format!(" OPTIONS ({})", options.join(", "));
+        }
+        Redacted::of(&sql).sql
+    }
+
+    /// Fails if `table` is a table of files whose location is not allowed, or is gone and would read
+    /// as empty.
+    pub fn check_present(state: &SessionState, table: &Table) -> Result<()> {
         let paths = table.downcast_ref::<ListingTable>().into_iter();
         paths
             .flat_map(ListingTable::table_paths)
-            .try_for_each(must_exist)
+            .try_for_each(|url| must_exist(state, url))
     }
 }
 
@@ -194,7 +230,11 @@ fn local_path(url: &ListingTableUrl) -> Result<std::path::PathBuf> {
     }
 }
 
-fn must_exist(url: &ListingTableUrl) -> Result<()> {
+fn must_exist(state: &SessionState, url: &ListingTableUrl) -> Result<()> {
+    // First, so that the error does not tell what exists out of bounds.
+    if let Some(locations) = state.config().get_extension::<Locations>() {
+        locations.check(url.get_url())?;
+    }
     let path = local_path(url)?;
     match std::fs::metadata(&path) {
         Ok(_) => Ok(()),

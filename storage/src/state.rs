@@ -61,21 +61,31 @@ impl StateFolder {
         load().map_err(naming("read", &path))
     }
 
-    /// Replaces the document whole: a crash leaves the old one or the new.
     pub fn save<T: Serialize>(&self, name: &str, content: &T) -> io::Result<()> {
-        let path = self.path.join(name);
-        let save = || {
-            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-            file.write_all(&serde_json::to_vec_pretty(&Document {
-                format_version: FORMAT_VERSION,
-                content,
-            })?)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            File::open(&self.path)?.sync_all()
-        };
-        save().map_err(naming("write", &path))
+        let json = serde_json::to_vec_pretty(&Document {
+            format_version: FORMAT_VERSION,
+            content,
+        })?;
+        replace_file(&self.path.join(name), &json)
     }
+}
+
+/// Replaces the file whole: a crash leaves the old one or the new. It keeps the old one's mode, and
+/// a first one can be read by its owner alone.
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let replace = || {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let folder = path.parent().ok_or(ErrorKind::InvalidFilename)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        if let Ok(old) = path.metadata() {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.write_all(content)?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        File::open(folder)?.sync_all()
+    };
+    replace().map_err(naming("write", path))
 }
 
 fn naming(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {

@@ -119,7 +119,7 @@ async fn a_parameter_in_an_alias_is_bound_once() {
     let prepared = session.0.prepare(sql).await.unwrap();
     let factor: ArrayRef = Arc::new(Int64Array::from(vec![5]));
     let values = RecordBatch::try_from_iter([("$1", factor)]).unwrap();
-    let answer = prepared.query(Some(values)).await.unwrap();
+    let answer = prepared.query(values).await.unwrap();
     assert_eq!(rows(&answer.collect_batches().await.unwrap()), ["10, 20"]);
 }
 

@@ -34,7 +34,7 @@ async fn a_bad_statement_is_explained_and_harms_nobody() {
         ("SET volley.turbo = true", "volley.turbo"),
     ] {
         let error = session.try_batches(sql).await.expect_err(sql);
-        assert!(matches!(error, Error::Statement(_)), "{sql}: {error:?}");
+        assert!(matches!(error, Error::Statement { .. }), "{sql}: {error:?}");
         assert!(error.to_string().contains(cause), "{sql}: {error}");
     }
     let executors = session.rows("SELECT executor_id FROM system.executors");

@@ -1,13 +1,11 @@
 //! A user's own build of the binary, with functions added: the example `functions`.
 
-use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{Cluster, program, stdout};
+use crate::harness::{Cluster, example, stdout};
 
 fn own_build() -> Command {
-    let stock = Path::new(env!("CARGO_BIN_EXE_volley"));
-    program(stock.with_file_name("examples").join("functions"))
+    example("functions")
 }
 
 #[tokio::test]

@@ -25,6 +25,15 @@ pub fn volley() -> Command {
     program(std::env::var_os("VOLLEY_BINARY").unwrap_or(env!("CARGO_BIN_EXE_volley").into()))
 }
 
+/// `cargo test` builds the examples too.
+pub fn example(name: &str) -> Command {
+    program(
+        Path::new(env!("CARGO_BIN_EXE_volley"))
+            .with_file_name("examples")
+            .join(name),
+    )
+}
+
 pub fn program(path: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(path);
     command.env_clear().env("RUST_LOG", "error");
@@ -63,13 +72,18 @@ impl Server {
         Self(piped.spawn().unwrap())
     }
 
-    /// The Flight SQL address that a scheduler or cluster announces.
-    pub fn url(&mut self) -> String {
+    /// The Flight SQL and HTTP addresses that a scheduler or cluster announces.
+    pub fn addresses(&mut self) -> (String, String) {
         let mut line = String::new();
         let mut output = BufReader::new(self.0.stdout.as_mut().unwrap());
         output.read_line(&mut line).unwrap();
-        let url = line.split(' ').find(|word| word.starts_with("grpc://"));
-        url.expect("the server did not start").to_owned()
+        let mut urls = line.split_whitespace().filter(|word| word.contains("://"));
+        let mut next = || urls.next().expect("the server did not start").to_owned();
+        (next(), next())
+    }
+
+    pub fn url(&mut self) -> String {
+        self.addresses().0
     }
 }
 

@@ -34,7 +34,7 @@ fn ctes(body: &str, count: usize, last: &str) -> String {
 
 async fn assert_refused(session: &Session, sql: &str, limit: &str) {
     let start = &sql[..sql.len().min(100)];
-    let Err(Error::Statement(error)) = session.try_batches(sql).await else {
+    let Err(Error::Statement { message: error, .. }) = session.try_batches(sql).await else {
         panic!("{start} is not refused");
     };
     assert!(error.contains(limit), "{start}: {error}");

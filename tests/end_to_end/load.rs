@@ -165,7 +165,7 @@ async fn an_error_that_comes_after_many_rows_is_the_querys_own() {
     let sql = "SELECT 1 / (9000000 - value) FROM range(10000000)";
     let error = cluster.session().await.try_batches(sql).await.unwrap_err();
     assert!(
-        matches!(&error, Error::Statement(it) if it.contains("Divide by zero")),
+        matches!(&error, Error::Statement { message: it, .. } if it.contains("Divide by zero")),
         "{error}"
     );
 }

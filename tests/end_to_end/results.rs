@@ -106,8 +106,7 @@ async fn a_prepared_statement_takes_new_values_and_keeps_text_as_text() {
         let town: ArrayRef = Arc::new(StringArray::from(vec![town]));
         let id: ArrayRef = Arc::new(Int64Array::from(vec![id]));
         let values = RecordBatch::try_from_iter([("$1", town), ("$2", id)]).unwrap();
-        let answer = prepared.query(Some(values)).await.unwrap();
+        let answer = prepared.query(values).await.unwrap();
         assert_eq!(rows(&answer.collect_batches().await.unwrap()), [count]);
     }
-    prepared.close().await.unwrap();
 }

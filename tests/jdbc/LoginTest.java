@@ -79,7 +79,7 @@ class LoginTest {
   void aConnectionWithNoLoginRunsNothing() throws SQLException {
     // With no credentials the driver makes no call until the first statement.
     try (Connection connection = Jdbc.connect()) {
-      Jdbc.assertFails("UNAUTHENTICATED", () -> Jdbc.row(connection, "SELECT 1"));
+      Jdbc.assertFails("needs a user", () -> Jdbc.row(connection, "SELECT 1"));
     }
   }
 }

@@ -48,13 +48,7 @@ pub fn parse(
     arguments: &[OsString],
     environment: Environment,
 ) -> Result<ArgMatches> {
-    let config = Arg::new(CONFIG_FLAG)
-        .long(CONFIG_FLAG)
-        .global(true)
-        .value_name("FILE")
-        .value_parser(value_parser!(PathBuf))
-        .help("TOML file whose keys are spelled like the flags");
-    let with_config = |command: Command| name_variables_in_help(command.arg(config.clone()));
+    let with_config = |command: Command| name_variables_in_help(with_config_flag(command));
     let explicit = with_config(command.clone()).try_get_matches_from(arguments)?;
 
     let environment = |name: &str| environment(name).filter(|value| !value.is_empty());
@@ -73,6 +67,16 @@ pub fn parse(
     with_config(configured)
         .try_get_matches_from(arguments)
         .map_err(|error| layers.blame(&error))
+}
+
+pub fn with_config_flag(command: Command) -> Command {
+    let config = Arg::new(CONFIG_FLAG)
+        .long(CONFIG_FLAG)
+        .global(true)
+        .value_name("FILE")
+        .value_parser(value_parser!(PathBuf))
+        .help("TOML file whose keys are spelled like the flags");
+    command.arg(config)
 }
 
 /// The variables that configure `command`.

@@ -6,21 +6,20 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
+
 use clap::Args as _;
 use tokio::process::{ChildStdin, Command};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use volley_client::Client;
+
 use volley_operators::UserFunctions;
 
 use super::executor::{self, Resources};
-use super::scheduler::{self, Addresses};
+use super::scheduler::{self, Started};
 use crate::config;
 
 const JOIN_WAIT: Duration = Duration::from_secs(30);
-const JOIN_POLL: Duration = Duration::from_millis(50);
+const JOIN_POLL: Duration = Duration::from_millis(5);
 /// How long executors get to delete their files before they are killed.
 const EXIT_WAIT: Duration = Duration::from_secs(3);
 
@@ -31,54 +30,63 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 2)]
     executors: usize,
     #[command(flatten)]
-    scheduler: scheduler::Args,
-    #[command(flatten)]
     resources: Resources,
+    #[command(flatten)]
+    scheduler: scheduler::Args,
 }
 
 pub async fn run(args: Args, functions: UserFunctions) -> Result<()> {
     let mut stop = args.scheduler.stop.listen()?;
-    let (addresses, serving) = scheduler::start(&args.scheduler, &functions).await?;
+    let (started, serving) = scheduler::start(&args.scheduler, &functions).await?;
     let mut children = Children::default();
     let outcome = tokio::select! {
         // Ctrl-C reaches the children too, and their exit is then no failure.
         biased;
         _ = stop.next() => Ok(()),
         outcome = serving => outcome,
-        outcome = supervise(&args, &addresses, &mut children) => outcome,
+        outcome = supervise(&args, &started, &mut children) => outcome,
     };
     children.stop().await;
     outcome
 }
 
 /// Starts the executors and announces the cluster once all have joined. Ends only by failing.
-async fn supervise(args: &Args, addresses: &Addresses, children: &mut Children) -> Result<()> {
+async fn supervise(args: &Args, started: &Started, children: &mut Children) -> Result<()> {
     if let Some(count) = NonZeroUsize::new(args.executors) {
-        let mut command = executor_command(&addresses.url, &args.resources, count)?;
+        let mut command = executor_command(started, &args.resources, count)?;
         for _ in 0..count.get() {
             children.spawn(&mut command)?;
         }
         tokio::select! {
             exit = children.next_exit() => bail!("{exit} before the cluster was ready"),
-            joined = timeout(JOIN_WAIT, await_executors(&addresses.url, count.get())) => {
+            joined = timeout(JOIN_WAIT, await_executors(started, count.get())) => {
                 joined.ok().with_context(|| {
                     format!("not all {count} executors joined within {JOIN_WAIT:?}")
-                })??;
+                })?;
             }
         }
     }
-    addresses.announce()?;
+    started.announce()?;
     loop {
         let exit = children.next_exit().await;
         tracing::warn!("{exit}; the cluster goes on without it");
     }
 }
 
-fn executor_command(url: &str, resources: &Resources, count: NonZeroUsize) -> Result<Command> {
+fn executor_command(
+    started: &Started,
+    resources: &Resources,
+    count: NonZeroUsize,
+) -> Result<Command> {
     let program = std::env::current_exe().context("cannot find this program's file")?;
     let mut command = Command::new(program);
     command
-        .args(["executor", "--exit-with-stdin", "--scheduler", url])
+        .args([
+            "executor",
+            "--exit-with-stdin",
+            "--scheduler",
+            &on_this_machine(&started.url),
+        ])
         .arg(format!("--cores={}", resources.cores(count)))
         .arg(format!("--memory={}", resources.memory(count)))
         .arg("--work-dir")
@@ -86,6 +94,7 @@ fn executor_command(url: &str, resources: &Resources, count: NonZeroUsize) -> Re
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .kill_on_drop(true);
+    started.security.pass_on(&mut command);
     // VOLLEY_BIND and its like were meant for the scheduler.
     let executor_flags = executor::Args::augment_args(clap::Command::new("executor"));
     for variable in config::variables(&executor_flags) {
@@ -94,28 +103,16 @@ fn executor_command(url: &str, resources: &Resources, count: NonZeroUsize) -> Re
     Ok(command)
 }
 
-async fn await_executors(url: &str, expected: usize) -> Result<()> {
-    let client = Client::connect(url).await?;
-    loop {
-        match count_executors(&client).await {
-            Ok(count) if count >= expected => return Ok(client.close().await?),
-            // The count is a query, which may itself need an executor.
-            Ok(_) | Err(volley_client::Error::Unavailable(_)) => sleep(JOIN_POLL).await,
-            Err(error) => return Err(error).context("cannot count the executors"),
-        }
-    }
+/// A certificate can name the loopback address, but not the one that stands for all.
+fn on_this_machine(url: &str) -> String {
+    url.replace("//0.0.0.0:", "//127.0.0.1:")
+        .replace("//[::]:", "//[::1]:")
 }
 
-async fn count_executors(client: &Client) -> volley_client::Result<usize> {
-    let rows = client
-        .query("SELECT count(*) FROM system.executors")
-        .await?;
-    let batches = rows.collect_batches().await?;
-    let count = batches.iter().find_map(|batch| {
-        let counts = batch.columns().first()?.as_primitive_opt::<Int64Type>()?;
-        usize::try_from(*counts.values().first()?).ok()
-    });
-    count.ok_or_else(|| volley_client::Error::Protocol("the answer holds no count".to_owned()))
+async fn await_executors(started: &Started, expected: usize) {
+    while started.scheduler.executors() < expected {
+        sleep(JOIN_POLL).await;
+    }
 }
 
 #[derive(Default)]

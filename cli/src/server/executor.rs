@@ -3,14 +3,15 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use volley_executor::{Options, default_cores, default_memory};
+use volley_net::Address;
 use volley_operators::UserFunctions;
 
-use super::Sockets;
+use super::security::SecurityFlags;
 use super::stop::{Request, Stop};
 
 #[derive(clap::Args)]
@@ -41,6 +42,8 @@ pub struct Args {
     resources: Resources,
     #[command(flatten)]
     stop: Stop,
+    #[command(flatten)]
+    security: SecurityFlags,
 }
 
 #[derive(clap::Args)]
@@ -77,11 +80,11 @@ impl Resources {
 
 // An executor retries its schedulers forever, so a malformed address has to fail here.
 fn scheduler_url(text: &str) -> Result<String, volley_net::Error> {
-    volley_net::endpoint(text).map(|_| text.to_owned())
+    Address::parse(text).map(|_| text.to_owned())
 }
 
 fn advertised_address(text: &str) -> Result<String, &'static str> {
-    match volley_net::endpoint(&format!("grpc://{text}")) {
+    match Address::parse(&format!("grpc://{text}")) {
         Ok(_) => Ok(text.to_owned()),
         Err(_) => Err("write it as HOST:PORT"),
     }
@@ -96,7 +99,17 @@ fn memory_bytes(text: &str) -> Result<u64, &'static str> {
 
 pub async fn run(args: Args, functions: UserFunctions) -> Result<()> {
     let mut stop = args.stop.listen()?;
-    let sockets = Sockets::bind(&args.bind, args.http.as_deref()).await?;
+    let secret = args.security.secret()?;
+    let authentication = ("--secret-file", secret.is_some());
+    let sockets = args
+        .security
+        .bind(&args.bind, args.http.as_deref(), authentication)
+        .await?;
+    let is_plain = |url: &String| Address::parse(url).is_ok_and(|it| !it.has_tls);
+    ensure!(
+        !sockets.grpc.has_tls() || !args.scheduler.iter().any(is_plain),
+        "with --tls-cert, a scheduler's address must begin with grpc+tls://"
+    );
     tracing::info!("executor listening on {}", sockets.addresses);
     let alone = NonZeroUsize::MIN;
     let options = Options {
@@ -106,6 +119,9 @@ pub async fn run(args: Args, functions: UserFunctions) -> Result<()> {
         memory: args.resources.memory(alone),
         work_dir: args.resources.work_dir(),
         functions,
+        secret,
+        tls: args.security.tls()?,
+        private_files: args.security.private_files()?,
         release_memory: crate::allocator::release_free_memory,
     };
     let drain = CancellationToken::new();

@@ -2,14 +2,22 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use humantime::Duration;
+use url::Url;
+use volley_net::Secret;
 use volley_operators::UserFunctions;
-use volley_scheduler::{Limits, Scheduler};
+use volley_scheduler::{Limits, Logins, Scheduler, Security};
+use volley_storage::Locations;
 
-use super::Sockets;
+use super::security::SecurityFlags;
 use super::stop::Stop;
+
+pub const DEFAULT_STATE: &str = "./volley-state";
+/// In the state folder.
+pub const SECRET_FILE: &str = "secret";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -21,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7451")]
     http: String,
     /// Folder that keeps the catalog
-    #[arg(long, value_name = "DIR", default_value = "./volley-state", value_parser = state_folder)]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE, value_parser = state_folder)]
     state: PathBuf,
     /// Where managed tables go; this version has none, so nothing is written there
     #[arg(long, value_name = "URL")]
@@ -35,8 +43,74 @@ pub struct Args {
     /// How long a client may leave a result unread before its query is cancelled
     #[arg(long, value_name = "TIME", default_value_t = Limits::default().idle_reader.into())]
     reader_timeout: Duration,
+    /// How long a submitted or parallel query's result is kept after it was last asked for
+    #[arg(long, value_name = "TIME", default_value_t = Limits::default().result_lifetime.into())]
+    result_lifetime: Duration,
     #[command(flatten)]
     pub(super) stop: Stop,
+    /// File of the users who may log in, made by `volley user` [default: no logins]
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    users: Option<PathBuf>,
+    /// Path or URL under which SQL may reach files; repeat it, or separate several with commas
+    /// [default: none with --users, and otherwise all]
+    #[arg(long, value_name = "LOCATION", value_delimiter = ',', value_parser = Locations::parse, help_heading = "Security")]
+    allow: Vec<Url>,
+    /// How long a login with a password lasts
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "7days",
+        help_heading = "Security"
+    )]
+    login_lifetime: Duration,
+    #[command(flatten)]
+    security: SecurityFlags,
+}
+
+impl Args {
+    /// With logins there is always a secret, since it signs their tokens.
+    fn security_flags(&self) -> Result<SecurityFlags> {
+        let mut flags = self.security.clone();
+        if self.users.is_some() && flags.secret_file.is_none() {
+            let file = flags.secret_file.insert(self.state.join(SECRET_FILE));
+            if !file.exists() {
+                std::fs::create_dir_all(&self.state)
+                    .with_context(|| format!("cannot create {}", self.state.display()))?;
+                volley_storage::replace_file(file, Secret::generate().as_bytes())?;
+                tracing::info!(
+                    "made a cluster secret; give executors a copy of {}",
+                    file.display()
+                );
+            }
+        }
+        Ok(flags)
+    }
+
+    fn security(&self, flags: &SecurityFlags) -> Result<Security> {
+        let secret = flags.secret()?.unwrap_or_default();
+        let mut private = flags.private_files()?;
+        let mut logins = None;
+        if let Some(users) = &self.users {
+            logins = Some(Logins::open(
+                users.clone(),
+                secret.clone(),
+                self.login_lifetime.into(),
+            )?);
+            private.extend([
+                std::path::absolute(users)?,
+                std::path::absolute(&self.state)?,
+            ]);
+        }
+        let locations = Locations::all_but(private);
+        let is_confined = logins.is_some() || !self.allow.is_empty();
+        locations.confine(is_confined.then(|| self.allow.clone()));
+        Ok(Security {
+            logins,
+            secret,
+            tls: flags.tls()?,
+            locations: Arc::new(locations),
+        })
+    }
 }
 
 /// Parses `--state`, where a URL would otherwise become a folder with an odd name.
@@ -49,24 +123,27 @@ pub fn state_folder(text: &str) -> Result<PathBuf, &'static str> {
 
 pub async fn run(args: Args, functions: UserFunctions) -> Result<()> {
     let mut stop = args.stop.listen()?;
-    let (addresses, serving) = start(&args, &functions).await?;
-    addresses.announce()?;
+    let (started, serving) = start(&args, &functions).await?;
+    started.announce()?;
     tokio::select! {
         _ = stop.next() => Ok(()),
         outcome = serving => outcome,
     }
 }
 
-/// Where a scheduler listens.
-pub(super) struct Addresses {
+pub(super) struct Started {
+    pub scheduler: Arc<Scheduler>,
     pub url: String,
-    both: String,
+    /// What executors need to join it.
+    pub security: SecurityFlags,
+    addresses: String,
 }
 
-impl Addresses {
+impl Started {
     /// Prints the one line of standard output, which scripts wait for and read the ports from.
     pub fn announce(&self) -> Result<()> {
-        writeln!(io::stdout(), "Flight SQL: {}", self.both).context("cannot print the addresses")
+        writeln!(io::stdout(), "Flight SQL: {}", self.addresses)
+            .context("cannot print the addresses")
     }
 }
 
@@ -74,22 +151,35 @@ impl Addresses {
 pub(super) async fn start(
     args: &Args,
     functions: &UserFunctions,
-) -> Result<(Addresses, impl Future<Output = Result<()>> + use<>)> {
+) -> Result<(Started, impl Future<Output = Result<()>> + use<>)> {
     // Ports first, so that a port in use leaves no new state folder behind.
-    let sockets = Sockets::bind(&args.bind, Some(&args.http)).await?;
+    let authentication = ("--users", args.users.is_some());
+    let sockets = args
+        .security
+        .bind(&args.bind, Some(&args.http), authentication)
+        .await?;
+    let security = args.security_flags()?;
     let limits = Limits {
         running_queries: args.max_running_queries,
         queued_queries: args.max_queued_queries,
         idle_reader: args.reader_timeout.into(),
+        result_lifetime: args.result_lifetime.into(),
     };
-    let scheduler = Scheduler::open(Some(args.state.as_path()), limits, functions)?;
+    let scheduler = Scheduler::open(
+        Some(args.state.as_path()),
+        limits,
+        args.security(&security)?,
+        functions,
+    )?;
     if args.warehouse.is_some() {
         tracing::warn!("--warehouse has no effect: this version has no managed tables");
     }
-    let addresses = Addresses {
+    let started = Started {
+        scheduler: Arc::clone(&scheduler),
         url: sockets.grpc.url().to_owned(),
-        both: sockets.addresses,
+        security,
+        addresses: sockets.addresses,
     };
     let serving = async move { anyhow::Ok(scheduler.serve(sockets.grpc, sockets.http).await?) };
-    Ok((addresses, serving))
+    Ok((started, serving))
 }

@@ -6,16 +6,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use tokio_util::sync::CancellationToken;
+use volley_client::ConnectOptions;
 use volley_executor::{Options, default_cores, default_memory};
-use volley_net::Listener;
+use volley_net::{Listener, Tls};
 use volley_operators::UserFunctions;
-use volley_scheduler::{Limits, Scheduler};
+use volley_scheduler::{Limits, Scheduler, Security};
 
-/// Serves for as long as `work` runs, which is given the scheduler's URL.
+/// Serves for as long as `work` runs, which is told how to connect.
 pub async fn with_engine(
     state: Option<&Path>,
     functions: UserFunctions,
-    work: impl AsyncFnOnce(String) -> Result<()>,
+    work: impl AsyncFnOnce(ConnectOptions) -> Result<()>,
 ) -> Result<()> {
     // There is no authentication, so the folder's mode is what keeps other users out.
     let folder = tempfile::Builder::new()
@@ -27,7 +28,7 @@ pub async fn with_engine(
     let executor_socket = Listener::unix(&folder.path().join("executor"))?;
     let url = scheduler_socket.url().to_owned();
 
-    let scheduler = Scheduler::open(state, Limits::default(), &functions)?;
+    let scheduler = Scheduler::open(state, Limits::default(), Security::default(), &functions)?;
     let options = Options {
         schedulers: vec![url.clone()],
         advertise: None,
@@ -35,6 +36,9 @@ pub async fn with_engine(
         memory: default_memory(),
         work_dir: folder.path().to_owned(),
         functions,
+        secret: None,
+        tls: Tls::default(),
+        private_files: Vec::new(),
         release_memory: crate::allocator::release_free_memory,
     };
     tokio::select! {
@@ -48,6 +52,6 @@ pub async fn with_engine(
             outcome.context("the embedded executor failed")?;
             bail!("the embedded executor stopped")
         }
-        outcome = work(url) => outcome,
+        outcome = work(ConnectOptions::new(&url)) => outcome,
     }
 }

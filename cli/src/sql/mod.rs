@@ -1,7 +1,9 @@
 //! `volley sql`: runs a script or a shell, against a cluster or the embedded engine.
 
 mod embedded;
+mod excerpt;
 mod output;
+mod progress;
 mod session;
 mod shell;
 mod statements;
@@ -14,16 +16,19 @@ use anyhow::{Context, Result};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
+use volley_client::{ConnectFlags, ConnectOptions};
 use volley_operators::UserFunctions;
 
 use crate::server::scheduler::state_folder;
+pub use excerpt::Excerpt;
 use output::{Format, OutputClosed};
 use session::Session;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Scheduler to connect to, as grpc://HOST:PORT [default: an engine in this process]
+    /// Scheduler to connect to, as grpc://HOST:PORT or grpc+tls://HOST:PORT; separate several with
+    /// commas [default: an engine in this process]
     #[arg(long, value_name = "URL")]
     url: Option<String>,
     /// Statements to run, separated by semicolons
@@ -45,6 +50,8 @@ pub struct Args {
     /// Folder that keeps the embedded engine's catalog; unused with --url [default: in memory]
     #[arg(long, value_name = "DIR", value_parser = state_folder)]
     state: Option<PathBuf>,
+    #[command(flatten)]
+    login: ConnectFlags,
 }
 
 impl Args {
@@ -65,11 +72,13 @@ impl Args {
 
 pub async fn run(args: Args, functions: UserFunctions) -> Result<ExitCode> {
     let script = args.script()?;
+    // Before signals are caught, so that Ctrl-C ends the question for a password.
+    let remote = args.url.map(|url| args.login.options(&url)).transpose()?;
     let signalled = exit_on_signal(script.is_none())?;
     let work = async {
-        let session = |url: String| run_on_own_thread(url, script, args.format);
-        match args.url {
-            Some(url) => session(url).await,
+        let session = |options| run_on_own_thread(options, script, args.format);
+        match remote {
+            Some(options) => session(options).await,
             None => embedded::with_engine(args.state.as_deref(), functions, session).await,
         }
     };
@@ -99,20 +108,29 @@ fn exit_on_signal(in_shell: bool) -> Result<impl Future<Output = ExitCode>> {
 
 /// Runs the script or the shell on a thread of its own: both block, on the keyboard or on a full
 /// pipe, while the caller has signals and the embedded servers to attend to.
-async fn run_on_own_thread(url: String, script: Option<String>, format: Format) -> Result<()> {
+async fn run_on_own_thread(
+    options: ConnectOptions,
+    script: Option<String>,
+    format: Format,
+) -> Result<()> {
     let runtime = Handle::current();
     let (done, outcome) = oneshot::channel();
     std::thread::Builder::new().spawn(move || {
-        let _ = done.send(runtime.block_on(run_session(&url, script, format)));
+        let _ = done.send(runtime.block_on(run_session(options, script, format)));
     })?;
     outcome.await.context("the session ended unexpectedly")?
 }
 
-async fn run_session(url: &str, script: Option<String>, format: Format) -> Result<()> {
-    let session = Session::open(url, format).await?;
+async fn run_session(
+    options: ConnectOptions,
+    script: Option<String>,
+    format: Format,
+) -> Result<()> {
+    let client = options.connect().await?;
+    let mut session = Session { client, format };
     let outcome = match script {
         Some(script) => session.run_script(&script).await,
-        None => shell::run(&session).await,
+        None => shell::run(&mut session).await,
     };
     session.close().await;
     outcome

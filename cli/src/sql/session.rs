@@ -1,35 +1,31 @@
 //! Sends statements to a scheduler and prints their results.
 
-use std::io;
-
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
-use volley_client::Client;
+use volley_client::{Client, QueryStream};
 
+use super::excerpt::placed;
 use super::output::{Format, Printer};
+use super::progress::Progress;
 use super::statements;
 
 pub struct Session {
-    client: Client,
-    format: Format,
+    pub client: Client,
+    pub format: Format,
 }
 
 impl Session {
-    pub async fn open(url: &str, format: Format) -> Result<Self> {
-        let client = Client::connect(url).await?;
-        Ok(Self { client, format })
-    }
-
     /// Runs the statements of `script` in order, up to the first that fails.
     pub async fn run_script(&self, script: &str) -> Result<()> {
         let statements = statements::split(script);
         let count = statements.len();
         for (number, statement) in (1..).zip(statements) {
             let outcome = self.run(statement).await;
-            match count {
-                1 => outcome?,
-                _ => outcome.with_context(|| format!("statement {number} of {count}"))?,
+            let outcome = match count {
+                1 => outcome,
+                _ => outcome.with_context(|| format!("statement {number} of {count}")),
             };
+            outcome.map_err(|error| placed(error, script, statement))?;
         }
         Ok(())
     }
@@ -37,12 +33,20 @@ impl Session {
     /// Prints one statement's result and returns its row count, unless it has no columns.
     /// Dropping the future cancels the statement.
     pub async fn run(&self, statement: &str) -> Result<Option<usize>> {
-        let mut batches = self.client.query(statement).await?;
+        let progress = Progress::start();
+        let batches = self.client.query(statement).await?;
         if batches.schema().fields().is_empty() {
             batches.collect_batches().await?;
             return Ok(None);
         }
-        let mut printer = Printer::new(self.format, batches.schema(), io::stdout());
+        tokio::select! {
+            never = progress.follow(&self.client, batches.id()) => match never {},
+            rows = self.print(batches, progress.clone()) => rows.map(Some),
+        }
+    }
+
+    async fn print(&self, mut batches: QueryStream, output: Progress) -> Result<usize> {
+        let mut printer = Printer::new(self.format, batches.schema(), output);
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             rows += batch.num_rows();
@@ -51,7 +55,7 @@ impl Session {
             tokio::task::yield_now().await;
         }
         printer.finish()?;
-        Ok(Some(rows))
+        Ok(rows)
     }
 
     pub async fn close(self) {

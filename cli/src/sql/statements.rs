@@ -45,16 +45,17 @@ pub fn is_complete(text: &str) -> bool {
 }
 
 /// The tokens up to the first error, without white space and comments.
-fn tokenize(text: &str) -> (Vec<TokenWithSpan>, Option<TokenizerError>) {
+pub fn tokenize(text: &str) -> (Vec<TokenWithSpan>, Option<TokenizerError>) {
     let mut tokens = Vec::new();
-    let outcome =
-        Tokenizer::new(&GenericDialect, text).tokenize_with_location_into_buf(&mut tokens);
+    let outcome = Tokenizer::new(&GenericDialect, text)
+        .with_unescape(false)
+        .tokenize_with_location_into_buf(&mut tokens);
     tokens.retain(|it| !matches!(it.token, Token::Whitespace(_)));
     (tokens, outcome.err())
 }
 
 /// Each character's line and column, as the tokenizer counts them, with its byte offset.
-fn offsets(text: &str) -> impl Iterator<Item = (Location, usize)> {
+pub fn offsets(text: &str) -> impl Iterator<Item = (Location, usize)> {
     let mut next = Location::new(1, 1);
     text.char_indices().map(move |(offset, character)| {
         let location = next;

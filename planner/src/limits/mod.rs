@@ -26,7 +26,8 @@ pub const REPEATS: Limit = limit(
     100_000,
     "terms repeated by aliases, filters on computed columns, coalesce or BETWEEN",
 );
-const LIST: Limit = limit(10_000, "items in a list");
+pub const MAX_LIST_ITEMS: usize = 10_000;
+const LIST: Limit = limit(MAX_LIST_ITEMS, "items in a list");
 const CUBE: Limit = limit(16, "columns in a CUBE");
 const JOINS: Limit = limit(
     256,

@@ -16,10 +16,11 @@ use datafusion::sql::parser::Statement as Parsed;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use volley_operators::options::{self, Options};
-use volley_storage::{FileTable, Table};
+use volley_storage::{FileTable, Redacted, Table};
 
 use super::ddl::is_kept_by_views;
 use super::{CATALOG, Definitions, Entry, SYSTEM, system};
+use crate::access::User;
 use crate::cluster::Cluster;
 
 const MAX_VIEW_DEPTH: usize = 64;
@@ -33,6 +34,7 @@ pub struct Resolver {
     base: SessionState,
     definitions: Arc<Definitions>,
     cluster: Arc<Cluster>,
+    pub viewer: User,
     /// The views that are being expanded, outermost first.
     views: Vec<String>,
     /// Those within the outermost, by name, so that each is planned once however many paths reach it.
@@ -45,6 +47,7 @@ impl Resolver {
         options: Options,
         definitions: Arc<Definitions>,
         cluster: Arc<Cluster>,
+        viewer: User,
     ) -> Result<Self> {
         let mut state = options::apply(base, &options)?;
         state.mark_start_execution();
@@ -54,6 +57,7 @@ impl Resolver {
             base: base.clone(),
             definitions,
             cluster,
+            viewer,
             views: Vec::new(),
             expanded: Arc::default(),
         })
@@ -117,12 +121,14 @@ impl Resolver {
     ) -> BoxFuture<'a, Result<Option<Table>>> {
         Box::pin(async move {
             match self.definitions.get(schema, name).map(Arc::as_ref) {
-                Some(Entry::Table(table)) => table.open(&self.state).map(Some),
+                Some(Entry::Table(table)) => table
+                    .open(&self.state, &TableReference::partial(schema, name))
+                    .map(Some),
                 Some(Entry::View { sql, options }) => {
                     let view = self.view(format!("{schema}.{name}"), sql, options);
                     view.await.map(Some)
                 }
-                None if schema == SYSTEM => system::table(name, &self.cluster),
+                None if schema == SYSTEM => system::table(name, &self.cluster, &self.viewer),
                 None => Ok(None),
             }
         })
@@ -162,7 +168,8 @@ impl Resolver {
         match planned.map_err(|error| error.context(format!("view {name}")))? {
             (_, LogicalPlan::Ddl(DdlStatement::CreateView(view))) => {
                 let plan = Arc::unwrap_or_clone(view.input);
-                Ok(Arc::new(ViewTable::new(plan, view.definition)))
+                let shown = view.definition.map(|sql| Redacted::of(&sql).sql);
+                Ok(Arc::new(ViewTable::new(plan, shown)))
             }
             _ => internal_err!("view {name} is not stored as a view"),
         }
@@ -185,7 +192,11 @@ impl Statement {
         let text = error.to_string();
         let mut failures = std::mem::take(&mut *self.failures.lock()).into_iter();
         let cause = failures.find(|(name, _)| text.contains(&format!("'{name}' not found")));
-        cause.map_or(error, |(_, cause)| cause)
+        match (cause, error.diagnostic()) {
+            (Some((_, cause)), Some(place)) => cause.with_diagnostic(place.clone()),
+            (Some((_, cause)), None) => cause,
+            (None, _) => error,
+        }
     }
 }
 
@@ -223,7 +234,9 @@ impl Schema {
         match resolver.table(&self.name, name).await? {
             None if paths.contains(name) => {
                 let files = FileTable::at_path(&resolver.state, name).await?;
-                files.open(&resolver.state).map(Some)
+                files
+                    .open(&resolver.state, &TableReference::bare(name))
+                    .map(Some)
             }
             found => Ok(found),
         }

@@ -12,6 +12,7 @@ use datafusion::error::Result;
 use volley_proto::{AttemptId, ExecutorId};
 use volley_storage::Table;
 
+use crate::access::User;
 use crate::cluster::Cluster;
 use crate::history::{History, Record};
 use crate::machine::{Ending, Executor};
@@ -20,11 +21,11 @@ pub const TABLES: [&str; 3] = ["executors", "queries", "tasks"];
 
 type Column = (&'static str, ArrayRef);
 
-pub fn table(name: &str, cluster: &Cluster) -> Result<Option<Table>> {
+pub fn table(name: &str, cluster: &Cluster, viewer: &User) -> Result<Option<Table>> {
     let columns = match name {
         "executors" => cluster.inspect(|machine, _| executors(machine.executors())),
-        "queries" => cluster.inspect(|_, history| queries(history)),
-        "tasks" => cluster.inspect(|_, history| tasks(history)),
+        "queries" => cluster.inspect(|_, history| queries(history, viewer)),
+        "tasks" => cluster.inspect(|_, history| tasks(history, viewer)),
         _ => return Ok(None),
     };
     let columns = columns
@@ -62,27 +63,37 @@ fn executors(executors: &BTreeMap<ExecutorId, Executor>) -> Vec<Column> {
     ]
 }
 
-fn queries(history: &History) -> Vec<Column> {
-    let queries = history.queries.records();
+fn queries(history: &History, viewer: &User) -> Vec<Column> {
+    let queries = history.queries.records().iter();
+    let (ids, queries): (Vec<u64>, Vec<_>) = queries
+        .filter(|(_, it)| viewer.oversees(Some(&it.detail.owner)))
+        .unzip();
+    let owners = queries
+        .iter()
+        .map(|it| Some(&*it.detail.owner).filter(|name| !name.is_empty()));
     let mut columns = vec![
-        ("query_id", numbers(queries.keys().copied())),
-        ("sql", texts(queries.values().map(|it| &*it.detail))),
+        ("query_id", numbers(ids.into_iter())),
+        ("user_name", texts(owners)),
+        ("sql", texts(queries.iter().map(|it| &*it.detail.sql))),
     ];
-    columns.extend(progress(queries.values().collect()));
+    columns.extend(progress(queries));
     columns
 }
 
-fn tasks(history: &History) -> Vec<Column> {
-    let tasks = history.tasks.records();
-    let number = |of: fn(&AttemptId) -> u64| numbers(tasks.keys().map(of));
+fn tasks(history: &History, viewer: &User) -> Vec<Column> {
+    let tasks = history.tasks.records().iter();
+    let (ids, tasks): (Vec<AttemptId>, Vec<_>) = tasks
+        .filter(|(id, _)| viewer.oversees(history.owner(id.query)))
+        .unzip();
+    let number = |of: fn(&AttemptId) -> u64| numbers(ids.iter().map(of));
     let mut columns = vec![
         ("query_id", number(|id| id.query)),
         ("stage", number(|id| id.stage.into())),
         ("task", number(|id| id.task.into())),
         ("attempt", number(|id| id.attempt.into())),
-        ("executor_id", numbers(tasks.values().map(|it| it.detail))),
+        ("executor_id", numbers(tasks.iter().map(|it| it.detail))),
     ];
-    columns.extend(progress(tasks.values().collect()));
+    columns.extend(progress(tasks));
     columns
 }
 

@@ -1,5 +1,7 @@
-//! A prepared statement's handle. It holds the SQL and the bound values themselves, so the
-//! scheduler keeps nothing that a client could leak, and a handle outlives a restart.
+//! A prepared statement's handle. It holds the SQL and the bound values themselves, sealed for their
+//! owner, so a scheduler keeps nothing that a client could leak, and any scheduler takes it.
+
+use std::sync::Arc;
 
 use arrow_flight::FlightData;
 use arrow_flight::decode::FlightRecordBatchStream;
@@ -9,9 +11,12 @@ use datafusion::arrow::array::RecordBatch;
 use futures::{Stream, TryStreamExt};
 use prost::Message;
 use tonic::Status;
+use volley_net::{Purpose, Secret};
 use volley_operators::ipc;
 
-use super::{MAX_REQUEST_BYTES, invalid};
+use super::MAX_REQUEST_BYTES;
+use crate::access::User;
+use crate::status::invalid;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Handle {
@@ -20,43 +25,38 @@ pub struct Handle {
     /// An Arrow IPC stream, or nothing.
     #[prost(bytes = "vec", tag = 2)]
     parameters: Vec<u8>,
+    #[prost(string, tag = 3)]
+    owner: String,
 }
 
 impl Handle {
-    pub fn unbound(sql: String) -> Self {
-        Self {
-            sql,
-            parameters: Vec::new(),
-        }
-    }
-
-    pub fn open(bytes: Bytes) -> Result<Self, Status> {
-        Self::decode(bytes).map_err(|_| invalid("not the handle of a prepared statement"))
-    }
-
-    /// Replaces the values with those that the client uploads.
-    pub async fn bind(
-        mut self,
-        upload: impl Stream<Item = Result<FlightData, Status>> + Send + 'static,
-    ) -> Result<Self, Status> {
-        let mut received = 0;
-        // A first frame may carry the command alone.
-        let frames = upload.try_filter(|frame| std::future::ready(!frame.data_header.is_empty()));
-        let frames = frames.and_then(move |frame| {
-            received += frame.data_body.len();
-            std::future::ready(match received <= MAX_REQUEST_BYTES / 2 {
-                true => Ok(frame),
-                false => Err(invalid("the parameters are larger than 32 MiB")),
-            })
-        });
-        let batches =
-            FlightRecordBatchStream::new_from_flight_data(frames.map_err(FlightError::from));
-        let batches: Vec<RecordBatch> = batches.try_collect().await?;
-        self.parameters = match batches.first() {
-            Some(first) => ipc::encode(&first.schema(), &batches).map_err(invalid)?,
+    pub fn seal(
+        secret: &Secret,
+        owner: &User,
+        sql: String,
+        values: &[RecordBatch],
+    ) -> Result<Bytes, Status> {
+        let parameters = match values.first() {
+            Some(first) => ipc::encode(&first.schema(), values).map_err(invalid)?,
             None => Vec::new(),
         };
-        Ok(self)
+        let owner = owner.name.clone();
+        Ok(secret
+            .seal(
+                Purpose::Prepared,
+                &Self {
+                    sql,
+                    parameters,
+                    owner,
+                },
+            )
+            .into())
+    }
+
+    pub fn open(secret: &Secret, user: &User, sealed: &[u8]) -> Result<Self, Status> {
+        let handle = secret.open::<Self>(Purpose::Prepared, sealed);
+        let own = handle.filter(|handle| handle.owner == user.name);
+        own.ok_or_else(|| Status::permission_denied("you have prepared no such statement"))
     }
 
     pub fn parameters(&self) -> Result<Vec<RecordBatch>, Status> {
@@ -65,4 +65,28 @@ impl Handle {
             false => ipc::decode(&self.parameters).map_err(invalid),
         }
     }
+}
+
+/// The values that a client uploads.
+pub async fn receive(
+    upload: impl Stream<Item = Result<FlightData, Status>> + Send + 'static,
+) -> Result<Vec<RecordBatch>, Status> {
+    let mut received = 0;
+    // A first frame may carry the command alone.
+    let frames = upload.try_filter(|frame| std::future::ready(!frame.data_header.is_empty()));
+    let frames = frames.and_then(move |frame| {
+        received += frame.encoded_len();
+        std::future::ready(match received <= MAX_REQUEST_BYTES / 2 {
+            true => Ok(frame),
+            false => Err(invalid("the parameters are larger than 32 MiB")),
+        })
+    });
+    let mut batches =
+        FlightRecordBatchStream::new_from_flight_data(frames.map_err(FlightError::from));
+    let values: Vec<_> = (&mut batches).try_collect().await?;
+    Ok(match batches.schema() {
+        // No rows of parameters are not the same as no parameters.
+        Some(schema) if values.is_empty() => vec![RecordBatch::new_empty(Arc::clone(schema))],
+        _ => values,
+    })
 }

@@ -24,8 +24,8 @@ pub struct Job {
     pub starved_ticks: u32,
     /// How many tasks of the last stage may run ahead of the client.
     pub window: u32,
-    /// Whether the client waits for the task that it is reading.
-    pub reading_requested: bool,
+    /// The tasks of the last stage that a client waits for.
+    pub requested: BTreeSet<u32>,
     /// The last stage, and the task of it that the client is reading.
     reading: Option<(StageId, u32)>,
     /// Stages whose end the planner waits for.
@@ -48,6 +48,15 @@ impl Job {
         self.stages.insert(stage.id, StageRun::new(stage));
     }
 
+    pub fn last_stage(&self) -> Option<StageId> {
+        self.reading.map(|(stage, _)| stage)
+    }
+
+    fn lingers(&self) -> bool {
+        self.last_stage()
+            .is_some_and(|last| self.stages[&last].stage.plan.lingers)
+    }
+
     pub fn attempts(&self) -> impl Iterator<Item = &Running> {
         self.stages.values().flat_map(StageRun::attempts)
     }
@@ -58,8 +67,8 @@ impl Job {
 
     /// Moves the client on to `task`, and returns the stored outputs that it has now passed.
     pub fn advance(&mut self, task: u32) -> Vec<Location> {
-        self.reading_requested = true;
-        let Some((stage, cursor)) = &mut self.reading else {
+        self.requested.insert(task);
+        let (false, Some((stage, cursor))) = (self.lingers(), &mut self.reading) else {
             return Vec::new();
         };
         let passed = std::mem::replace(cursor, task)..task;
@@ -78,10 +87,11 @@ impl Job {
         }
         let mut needed: BTreeMap<StageId, Range<u32>> = BTreeMap::new();
         needed.extend(self.awaited.iter().map(|&stage| (stage, 0..u32::MAX)));
-        needed.extend(
-            self.reading
-                .map(|(stage, at)| (stage, at..at + self.window.max(1))),
-        );
+        needed.extend(self.reading.and_then(|(stage, at)| match self.lingers() {
+            // What is lost of a result that waits is made again only if someone comes for it.
+            true => self.requested.first().map(|_| (stage, 0..u32::MAX)),
+            false => Some((stage, at..at + self.window.max(1))),
+        }));
         let mut runnable = Vec::new();
         // A stage reads only earlier ones, so one pass from the last finds all that is needed.
         while let Some((id, tasks)) = needed.pop_last() {
@@ -113,10 +123,10 @@ impl Job {
     /// Tells the planner and the client whatever they wait for that has come about.
     pub fn answer(&mut self, query: QueryId, commands: &mut Vec<Command>) {
         if let Some(failure) = &self.failure {
-            if self.reading_requested || !self.awaited.is_empty() {
+            if !self.requested.is_empty() || !self.awaited.is_empty() {
                 commands.push(Command::Failed(query, failure.clone()));
             }
-            self.reading_requested = false;
+            self.requested.clear();
             self.awaited.clear();
             return;
         }
@@ -130,19 +140,32 @@ impl Job {
             commands.push(Command::Finished(query, *id, outputs.collect()));
             false
         });
-        if self.reading_requested
-            && let Some((stage, task)) = self.reading
-            && let Some(stage) = self.stages.get_mut(&stage)
-            && let Some(task) = stage.tasks().get(task as usize)
-            && let Some(output) = &task.output
-        {
-            let rows = match &output.report.inline_rows {
+        let Some(stage) = self
+            .last_stage()
+            .and_then(|last| self.stages.get_mut(&last))
+        else {
+            return;
+        };
+        self.requested.retain(|&task| {
+            let Some(output) = stage
+                .tasks()
+                .get(task as usize)
+                .and_then(|it| it.output.as_ref())
+            else {
+                return true;
+            };
+            let report = &output.report;
+            let rows = match &report.inline_rows {
                 Some(rows) => Rows::Inline(rows.clone()),
-                None => Rows::Stored(output.location.clone()),
+                None => Rows::Stored(
+                    output.location.clone(),
+                    report.rows,
+                    report.bucket_bytes.iter().sum(),
+                ),
             };
             stage.delivered = true;
-            self.reading_requested = false;
-            commands.push(Command::Readable(query, rows));
-        }
+            commands.push(Command::Readable(query, task, rows));
+            false
+        });
     }
 }

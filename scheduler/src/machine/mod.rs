@@ -34,13 +34,17 @@ pub enum Event {
     Lost(ExecutorId, String),
     /// Run all of a stage, and answer with [`Command::Finished`].
     Run(QueryId, Stage),
-    /// The query's last stage. It runs only a little ahead of [`Event::Read`].
+    /// The query's last stage. One that lingers runs whole at the first [`Event::Read`], and any
+    /// other only a little ahead of the latest.
     Stream(QueryId, Stage),
-    /// The client has the last stage's rows up to this task. Answered with [`Command::Readable`].
+    /// Asks for one task of the last stage, and is answered with [`Command::Readable`]. Unless the
+    /// stage lingers, the client has the tasks before it.
     Read(QueryId, u32),
     /// The rows of the last [`Command::Readable`] could not be fetched: they were lost, or an input
     /// that their paused task still needed.
     Unreadable(QueryId, Location, InputLost),
+    /// The last stage is complete and lingers: free the outputs of the others.
+    Idle(QueryId),
     /// The query has ended, however: stop it and free what it holds.
     Close(QueryId),
     Tick,
@@ -52,7 +56,7 @@ pub enum Command {
     /// The executor, with its URL, is given up for this reason.
     Disconnect(ExecutorId, String, String),
     Finished(QueryId, StageId, Vec<Output>),
-    Readable(QueryId, Rows),
+    Readable(QueryId, u32, Rows),
     Failed(QueryId, Failure),
     /// For the history: a launched attempt is over.
     Ended(AttemptId, Ending),
@@ -61,7 +65,8 @@ pub enum Command {
 #[derive(Debug, Clone)]
 pub enum Rows {
     Inline(Bytes),
-    Stored(Location),
+    /// With their count and size.
+    Stored(Location, u64, u64),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -124,6 +129,20 @@ impl Machine {
         &self.executors
     }
 
+    /// How many of the query's tasks so far have finished, how many there are, and whether more
+    /// stages are to come.
+    pub fn progress(&self, query: QueryId) -> (usize, usize, bool) {
+        let Some(job) = self.jobs.get(&query) else {
+            return (0, 0, true);
+        };
+        let tasks = || job.stages.values().flat_map(|stage| stage.tasks());
+        (
+            tasks().filter(|task| task.has_committed).count(),
+            tasks().count(),
+            job.last_stage().is_none(),
+        )
+    }
+
     pub fn step(&mut self, event: Event) -> Vec<Command> {
         self.steps += 1;
         let is_tick = matches!(event, Event::Tick);
@@ -138,7 +157,6 @@ impl Machine {
                     silent_ticks: 0,
                 };
                 self.executors.insert(id, executor);
-                self.send(id, Message::Welcome(id));
             }
             Event::Heartbeat(id, usage) => {
                 if let Some(executor) = self.executors.get_mut(&id) {
@@ -159,6 +177,7 @@ impl Machine {
             Event::Stream(query, stage) => self.add(query, stage, true),
             Event::Read(query, task) => self.read(query, task),
             Event::Unreadable(query, location, lost) => self.lose_rows(query, &location, &lost),
+            Event::Idle(query) => self.idle(query),
             Event::Close(query) => {
                 self.stop(query);
                 self.jobs.remove(&query);
@@ -187,6 +206,19 @@ impl Machine {
         };
         for Location { id, executor, .. } in job.advance(task) {
             self.send(executor, Message::Discard(id.unwrap_or_default()));
+        }
+    }
+
+    fn idle(&mut self, query: QueryId) {
+        let Some(job) = self.jobs.get(&query) else {
+            return;
+        };
+        let (last, executors) = (job.last_stage(), job.executors.clone());
+        self.drop_outputs(query, |stage, output| {
+            Some(stage) != last && output.is_stored()
+        });
+        for executor in executors {
+            self.send(executor, Message::Idle(query));
         }
     }
 

@@ -75,7 +75,7 @@ impl Machine {
     }
 
     /// Makes the chosen outputs of `query` missing. Returns how many there were.
-    fn drop_outputs(
+    pub(super) fn drop_outputs(
         &mut self,
         query: QueryId,
         chosen: impl Fn(StageId, &Committed) -> bool,
@@ -127,7 +127,7 @@ impl Machine {
         let Some((job, id)) = self.jobs.get_mut(&query).zip(location.id) else {
             return;
         };
-        job.reading_requested = true;
+        job.requested.insert(id.task);
         let output = self.task(id).and_then(|task| task.output.as_ref());
         if output.is_some_and(|output| output.location.id == Some(id)) {
             self.lose_input(id, self.steps, lost);

@@ -69,7 +69,8 @@ impl World {
 fn check(seed: u64) -> (u32, u32) {
     let mut world = World::new(if seed == 0 { 1000 } else { 1 + seed % 4 }, seed);
     for query in 0..=seed % 3 {
-        let plan = Plan::random(&mut world.random);
+        let mut plan = Plan::random(&mut world.random);
+        plan.stages.last_mut().unwrap().plan.lingers = seed % 5 == 1;
         world.submit(query, plan);
     }
     // A few schedules have more mishaps than a task may be tried.

@@ -124,6 +124,7 @@ impl World {
         self.pending.retain(|action| match action {
             Action::Fetch(query, _)
             | Action::Tell(Event::Run(query, _) | Event::Stream(query, _))
+            | Action::Tell(Event::Idle(query))
             | Action::Tell(Event::Read(query, _) | Event::Unreadable(query, ..)) => *query != id,
             _ => true,
         });
@@ -193,7 +194,7 @@ impl World {
                 executor.running.insert(attempt, wide);
                 self.pending.push(Action::Finish(id, launch));
             }
-            Message::Welcome(_) | Message::Gone(_) => {}
+            Message::Welcome(_) | Message::Idle(_) | Message::Gone(_) => {}
         }
     }
 
@@ -278,8 +279,8 @@ impl World {
                 self.queries.get_mut(&query).unwrap().finished.insert(stage);
                 self.submit_ready_stages(query);
             }
-            Command::Readable(query, Rows::Inline(rows)) => self.deliver(query, rows.into()),
-            Command::Readable(query, Rows::Stored(at)) => {
+            Command::Readable(query, _, Rows::Inline(rows)) => self.deliver(query, rows.into()),
+            Command::Readable(query, _, Rows::Stored(at, ..)) => {
                 self.pending.push(Action::Fetch(query, at))
             }
             Command::Failed(id, Failure::Spoiled) if self.queries[&id].rows.is_empty() => {
@@ -298,7 +299,12 @@ impl World {
         let query = self.queries.get_mut(&id).unwrap();
         query.rows.extend(rows);
         query.tasks_read += 1;
-        match query.tasks_read as usize == query.plan.stages.last().unwrap().tasks.len() {
+        let last = query.plan.stages.last().unwrap();
+        // Sooner than in the scheduler, so that the other tasks' inputs must be made again.
+        if last.plan.lingers && last.repeatable && query.tasks_read == 2 {
+            self.pending.push(Action::Tell(Event::Idle(id)));
+        }
+        match query.tasks_read as usize == last.tasks.len() {
             true => self.end(id, Ok(())),
             false => self
                 .pending

@@ -1,0 +1,31 @@
+"""A Flight server that does nothing but send batches from memory: the floor for any SQL server."""
+
+import sys
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import flight  # type: ignore[attr-defined]
+
+
+class BareServer(flight.FlightServerBase):  # type: ignore[misc]
+    """Answers a command that ends in `1` with one row, and any other with the whole table."""
+
+    def __init__(self, table: pa.Table) -> None:
+        super().__init__("grpc://127.0.0.1:0")
+        self.tables = {b"all": table, b"one": pa.table({"one": [1]})}
+
+    def get_flight_info(self, _: Any, descriptor: Any) -> Any:
+        ticket = b"one" if descriptor.command.endswith(b"1") else b"all"
+        endpoints = [flight.FlightEndpoint(ticket, [])]
+        return flight.FlightInfo(self.tables[ticket].schema, descriptor, endpoints)
+
+    def do_get(self, _: Any, ticket: Any) -> Any:
+        return flight.RecordBatchStream(self.tables[ticket.ticket])
+
+
+if __name__ == "__main__":
+    with pa.OSFile(sys.argv[1]) as file:
+        server = BareServer(pa.ipc.open_file(file).read_all())
+    print(f"grpc://127.0.0.1:{server.port}", flush=True)
+    sys.stdin.read()
+    server.shutdown()

@@ -1,0 +1,209 @@
+//! Keeps the credentials in a statement out of whatever is shown or recorded of it.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use regex::Regex;
+
+const MASK: &str = "***";
+/// A shorter value turns up by chance in any message.
+const MIN_TRACED_BYTES: usize = 4;
+/// Masking takes a pass over the text for each. A statement with more shows no text at all.
+const MAX_TRACED: usize = 1000;
+
+/// Part of the name of an option or a column whose value is a credential.
+const SECRET_NAME: &str = "secret|passw|passphrase|token|credential|authorization|jaas|key_as_hex|\
+                           key_base64|\
+                           (?:access|account|api|master|private|sas)[_.-]?key|key\\.pem";
+
+#[expect(clippy::unwrap_used, reason = "the patterns are constant, and tested")]
+fn pattern(text: &str) -> Regex {
+    Regex::new(&format!("(?i){text}")).unwrap()
+}
+
+static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(SECRET_NAME));
+/// Up to the last `@`, since people leave a slash or an `@` in a password unescaped.
+static URL_PASSWORD: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(://[^\s'"/:@]*:)([^\s'"]+)(@)"#));
+static URL_SIGNATURE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(
+        r#"([?&;][\w-]*(?:sig|key|{SECRET_NAME})[\w-]*=)([^\s'"&;]+)()"#
+    ))
+});
+
+/// A statement without its credentials, and the means to keep them out of other text.
+#[derive(Default)]
+pub struct Redacted {
+    pub sql: String,
+    secrets: BTreeSet<String>,
+}
+
+impl Redacted {
+    pub fn of(sql: &str) -> Self {
+        let mut secrets = BTreeSet::new();
+        for in_url in [&URL_PASSWORD, &URL_SIGNATURE] {
+            secrets.extend(in_url.captures_iter(sql).map(|found| found[2].to_owned()));
+        }
+        let sql = match NAME.is_match(sql) {
+            true => without_values(sql, &mut secrets),
+            false => sql.to_owned(),
+        };
+        secrets.retain(|secret| secret.len() >= MIN_TRACED_BYTES);
+        Self {
+            sql: without_url_secrets(&sql),
+            secrets,
+        }
+    }
+
+    /// An error or a plan, without this statement's credentials or those of any URL.
+    pub fn mask(&self, text: &str) -> String {
+        if self.secrets.len() > MAX_TRACED {
+            return format!("withheld, since the statement has over {MAX_TRACED} credentials");
+        }
+        // Longest first, in case one holds another.
+        let mut secrets = Vec::from_iter(&self.secrets);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let spellings = secrets.into_iter().flat_map(|secret| {
+            let plain = secret.replace("''", "'");
+            [secret.clone(), plain.to_lowercase(), plain]
+        });
+        spellings.fold(without_url_secrets(text), |text, it| {
+            text.replace(&it, MASK)
+        })
+    }
+}
+
+impl std::fmt::Debug for Redacted {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.sql.fmt(formatter)
+    }
+}
+
+fn without_url_secrets(text: &str) -> String {
+    let masked = format!("${{1}}{MASK}${{3}}");
+    let text = URL_PASSWORD.replace_all(text, &masked);
+    URL_SIGNATURE.replace_all(&text, &masked).into_owned()
+}
+
+/// Masks each value that follows a telling name, and adds it to `secrets`.
+fn without_values(sql: &str, secrets: &mut BTreeSet<String>) -> String {
+    let mut tokens = Vec::new();
+    let mut tokenizer = Tokenizer::new(&GenericDialect, sql).with_unescape(false);
+    let outcome = tokenizer.tokenize_with_location_into_buf(&mut tokens);
+    let mut masked = String::with_capacity(sql.len());
+    // Among options a value needs no quotes; elsewhere such a word is a column or a keyword.
+    let (mut in_options, mut after_name, mut continues_name) = (false, false, false);
+    for token in tokens.into_iter().map(|token| token.token) {
+        let text = token.to_string();
+        let keyword = match &token {
+            Token::Word(word) => word.keyword,
+            _ => Keyword::NoKeyword,
+        };
+        let is_bare = matches!(token, Token::Word(_) | Token::Number(..));
+        let is_string = !is_bare && text.ends_with(['\'', '$']) && text.len() > 1;
+        match token {
+            Token::Whitespace(_) => {}
+            Token::Eq | Token::Neq | Token::RArrow | Token::Assignment => {}
+            Token::Period | Token::DoubleColon => continues_name = true,
+            _ if keyword == Keyword::TO => {}
+            _ if after_name && std::mem::take(&mut continues_name) => {}
+            _ if after_name && (is_string || is_bare && in_options)
+                || is_string && secrets.contains(&content(token.clone())) =>
+            {
+                secrets.insert(content(token));
+                masked += &format!("'{MASK}'");
+                after_name = false;
+                continue;
+            }
+            _ => {
+                use Keyword::{OPTIONS, SET, TBLPROPERTIES};
+                in_options |= matches!(keyword, OPTIONS | SET | TBLPROPERTIES);
+                after_name = (is_bare || is_string) && NAME.is_match(&text) && !text.contains('/');
+                continues_name = false;
+            }
+        }
+        masked += &text;
+    }
+    // What cannot be read, such as a value whose quote is not closed, cannot be told harmless.
+    if outcome.is_err() {
+        masked += MASK;
+    }
+    masked
+}
+
+fn content(token: Token) -> String {
+    match token {
+        Token::Word(word) => word.value,
+        Token::DollarQuotedString(string) => string.value,
+        Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => text,
+        other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_go_however_they_are_written() {
+        for (sql, expected) in [
+            (
+                "OPTIONS ('aws.secret_access_key' 'hunter2', a 'b')",
+                "OPTIONS ('aws.secret_access_key' '***', a 'b')",
+            ),
+            (
+                "OPTIONS (sasl.PASSWORD /* é */ hunter2)",
+                "OPTIONS (sasl.PASSWORD /* é */ '***')",
+            ),
+            (
+                "OPTIONS (crypto.key_as_hex::c \"hunter2\")",
+                "OPTIONS (crypto.key_as_hex::c '***')",
+            ),
+            (
+                "SET s3.session_token TO $$hunter2$$",
+                "SET s3.session_token TO '***'",
+            ),
+            ("f(api_key => E'hunter2')", "f(api_key => '***')"),
+            ("WHERE password = 'it''s hunter2'", "WHERE password = '***'"),
+            ("SET password = 'hunter2", "SET password = ***"),
+            (
+                "FROM 'https://ann:hunter2@host/a'",
+                "FROM 'https://ann:***@host/a'",
+            ),
+            (
+                "FROM 's3://id:a/b@hunter2@lake/a'",
+                "FROM 's3://id:***@lake/a'",
+            ),
+            (
+                "FROM 'https://h/a?v=1&X-Amz-Signature=hunter2&b=2'",
+                "FROM 'https://h/a?v=1&X-Amz-Signature=***&b=2'",
+            ),
+        ] {
+            assert_eq!(Redacted::of(sql).sql, expected);
+        }
+    }
+
+    #[test]
+    fn other_statements_stay_as_they_are() {
+        for sql in [
+            "SELECT token, t.secret FROM tokens t WHERE kind IN ('token', 'it''s') AND key = 'a'",
+            "CREATE EXTERNAL TABLE t STORED AS CSV OPTIONS (a 'b') LOCATION '/tokens/' PARTITIONED BY (d)",
+            "SELECT 'https://host:8080/a?page=2', 'ann@host'",
+        ] {
+            assert_eq!(Redacted::of(sql).sql, sql);
+        }
+    }
+
+    #[test]
+    fn a_value_is_masked_wherever_a_message_repeats_it() {
+        let redacted = Redacted::of("OPTIONS (password 'It''s me', token 'a')");
+        let message = "found 'It''s me', It's me, it's me at s3://a:b@c";
+        assert_eq!(
+            redacted.mask(message),
+            "found '***', ***, *** at s3://a:***@c"
+        );
+    }
+}
