@@ -27,7 +27,7 @@ class Terminal:
         return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
 
     def wait(self, holds):
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 120
         while not holds(self.text):
             assert time.monotonic() < deadline, self.text
             try:

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-import pyarrow as pa
-from pyarrow import flight  # type: ignore[attr-defined]
+import pyarrow as pa  # type: ignore[import-untyped]
+from pyarrow import flight
 
 
 class BareServer(flight.FlightServerBase):  # type: ignore[misc]

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 from adbc_driver_flightsql import dbapi
 from adbc_driver_manager.dbapi import Cursor
 
@@ -88,7 +88,7 @@ def measure(volley: Path, rows: int, runs: int, scratch: Path, stack: ExitStack)
         return opened
 
     parquet, batches = scratch / "mixed.parquet", scratch / "mixed.arrow"
-    duckdb.sql(MIXED, params={"rows": rows}).write_parquet(str(parquet))
+    duckdb.execute(f"COPY ({MIXED}) TO $file", {"rows": rows, "file": str(parquet)})
     expected = digest(duckdb.read_parquet(str(parquet)).to_arrow_table())
     ports = ["--bind=127.0.0.1:0", "--http=127.0.0.1:0", f"--state={scratch}"]
     url = stack.enter_context(server(volley, "cluster", "--exit-with-stdin", *ports))
