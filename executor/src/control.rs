@@ -124,8 +124,7 @@ async fn work_until_cut_off(
         tokio::select! {
             message = incoming.message() => match message?.and_then(|message| message.kind) {
                 Some(Incoming::Welcome(Welcome { id, allowed })) => {
-                    let urls = allowed.map(|it| it.urls.iter().flat_map(|url| url.parse()).collect());
-                    executor.locations.confine(urls);
+                    executor.locations.confine(allowed);
                     tracing::info!("joined the scheduler at {url} as executor {id}");
                     work.id = id;
                     *executor.scheduler.lock() = Some(channel.clone());
@@ -144,7 +143,12 @@ async fn work_until_cut_off(
                 }
             }
             () = &mut drain => send(Outgoing::Leaving(Leaving {})),
-            _ = heartbeat.tick() => send(Outgoing::Heartbeat(executor.usage())),
+            _ = heartbeat.tick() => {
+                send(Outgoing::Heartbeat(executor.usage()));
+                for query in std::mem::take(&mut *executor.results_in_use.lock()) {
+                    send(Outgoing::InUse(query));
+                }
+            }
         }
     }
 }

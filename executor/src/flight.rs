@@ -72,14 +72,15 @@ impl FlightService for Outputs {
         let ticket = secret.open(Purpose::Ticket, &request.get_ref().ticket);
         let Some(volley_proto::Ticket {
             owner,
+            query,
             fetch: Some(fetch),
-            ..
         }) = ticket
         else {
             return Err(Status::permission_denied(
                 "this cluster issued no such ticket",
             ));
         };
+        let reader = owner.is_some().then(|| Arc::clone(&self.0));
         // Without logins, everyone is the user who has no name.
         if let Some(owner) = owner.filter(|owner| !owner.is_empty())
             && owner != token::login(request.metadata(), &secret)?.user
@@ -94,6 +95,11 @@ impl FlightService for Outputs {
                 .with_max_flight_data_size(usize::MAX)
                 .with_dictionary_handling(DictionaryHandling::Resend)
                 .build(batches.map_err(|error| FlightError::from(status(error))))
+        });
+        let frames = frames.inspect(move |_| {
+            if let Some(executor) = &reader {
+                executor.results_in_use.lock().insert(query);
+            }
         });
         Ok(Response::new(frames.map_err(Status::from).boxed()))
     }

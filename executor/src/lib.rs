@@ -15,6 +15,7 @@ mod source;
 mod store;
 mod task;
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -34,7 +35,7 @@ use tonic::{Request, Status};
 use volley_net::health::{self, Gauge, Health};
 use volley_net::{Listener, Peers, Secret, Tls, token};
 use volley_operators::{STACK_BYTES, UserFunctions, build_fingerprint, codec};
-use volley_proto::{Hello, Usage};
+use volley_proto::{Hello, QueryId, Usage};
 use volley_storage::Locations;
 
 use disk::WorkFolder;
@@ -98,6 +99,8 @@ struct Executor {
     compute: Handle,
     /// The connection to the one that it has joined.
     scheduler: Mutex<Option<Channel>>,
+    /// Those that clients have read from since the last heartbeat.
+    results_in_use: Mutex<BTreeSet<QueryId>>,
     drain: CancellationToken,
 }
 
@@ -139,6 +142,7 @@ pub async fn serve(
         locations,
         compute: compute.handle.clone(),
         scheduler: Mutex::default(),
+        results_in_use: Mutex::default(),
         drain,
     });
     let hello = Hello {

@@ -14,10 +14,12 @@ use volley_proto::executor_message::Kind;
 use volley_proto::{AllowedLocations, ExecutorId, ExecutorMessage, SchedulerMessage};
 
 use crate::cluster::Cluster;
+use crate::held::Held;
 use crate::machine::Event;
 
 pub struct Control {
     pub cluster: Arc<Cluster>,
+    pub held: Arc<Held>,
     pub build: String,
     pub examiner: Examiner,
     /// Whether executors must serve their outputs over TLS, as the scheduler does.
@@ -60,6 +62,7 @@ impl control_server::Control for Control {
         let member = Member {
             id,
             cluster: Arc::clone(&self.cluster),
+            held: Arc::clone(&self.held),
             cause: "its connection closed".to_owned(),
         };
         // The end of either direction ends the other.
@@ -77,6 +80,7 @@ impl control_server::Control for Control {
 struct Member {
     id: ExecutorId,
     cluster: Arc<Cluster>,
+    held: Arc<Held>,
     cause: String,
 }
 
@@ -91,6 +95,7 @@ impl Member {
                     self.cluster.step(Event::Reported(self.id, report));
                 }
                 Ok(Some(Kind::Leaving(_))) => self.cluster.step(Event::Leaving(self.id)),
+                Ok(Some(Kind::InUse(query))) => self.held.renew(query),
                 Ok(Some(Kind::Hello(_)) | None) => {}
                 Err(status) => return self.cause = status_cause(&status),
             }

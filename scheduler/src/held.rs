@@ -1,7 +1,7 @@
 //! What waits for its client: statements that are planned and not yet asked for, and results that
 //! are kept on the executors.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,8 +20,8 @@ use crate::status::{panicked, status};
 use crate::{Limits, Scheduler};
 
 const MAX_PLANNED_LIFETIME: Duration = Duration::from_secs(300);
-const MAX_PLANNED: usize = 10_000;
-/// Drivers never say that they are done with one, so beyond this the stalest goes.
+/// Drivers never say that they are done with one, so past these a user's stalest goes.
+const MAX_PLANNED_BY_USER: usize = 10_000;
 const MAX_KEPT_BY_USER: usize = 256;
 
 type Outcome = Result<Arc<[Partition]>, Status>;
@@ -75,23 +75,20 @@ pub enum Item {
     Kept(Arc<Kept>),
 }
 
-impl Item {
-    fn owner(&self) -> &str {
-        match self {
-            Self::Planned(statement) => &statement.owner,
-            Self::Kept(kept) => &kept.job.owner,
-        }
-    }
+/// What waits for one user, each with when it was last of use.
+#[derive(Default)]
+struct Shelf {
+    planned: BTreeMap<QueryId, (Statement, Instant)>,
+    kept: HashMap<QueryId, (Arc<Kept>, Instant)>,
+}
 
-    /// Whether it runs or is being read.
-    fn is_busy(&self) -> bool {
-        matches!(self, Self::Kept(kept) if !kept.has_ended() || Arc::strong_count(kept) > 1)
-    }
+/// Whether it runs or is being read.
+fn is_busy(kept: &Arc<Kept>) -> bool {
+    !kept.has_ended() || Arc::strong_count(kept) > 1
 }
 
 pub struct Held {
-    /// Each with when it was last of use.
-    items: Mutex<HashMap<QueryId, (Item, Instant)>>,
+    shelves: Mutex<HashMap<String, Shelf>>,
     planned_lifetime: Duration,
     pub kept_lifetime: Duration,
 }
@@ -99,71 +96,88 @@ pub struct Held {
 impl Held {
     pub fn new(limits: Limits) -> Self {
         Self {
-            items: Mutex::default(),
+            shelves: Mutex::default(),
             planned_lifetime: MAX_PLANNED_LIFETIME.min(limits.idle_reader),
             kept_lifetime: limits.result_lifetime,
         }
     }
 
-    pub fn plan(&self, statement: Statement) -> Result<(), Status> {
-        let mut items = self.items.lock();
-        if items.len() >= MAX_PLANNED {
-            let message = format!("{MAX_PLANNED} planned queries are waiting to be fetched");
-            return Err(Status::unavailable(message));
-        }
-        items.insert(statement.id, (Item::Planned(statement), Instant::now()));
-        Ok(())
+    fn with_shelf<T>(&self, user: &str, work: impl FnOnce(&mut Shelf) -> T) -> T {
+        work(self.shelves.lock().entry(user.to_owned()).or_default())
     }
 
-    pub fn keep(&self, kept: Arc<Kept>) {
-        let mut items = self.items.lock();
-        let owners = items.iter().filter(|(_, (item, _))| {
-            matches!(item, Item::Kept(_)) && item.owner() == kept.job.owner && !item.is_busy()
-        });
-        let stalest = owners.clone().min_by_key(|(_, (_, used))| used);
-        if let Some((&id, _)) = stalest.filter(|_| owners.count() >= MAX_KEPT_BY_USER) {
-            items.remove(&id);
-        }
-        items.insert(kept.job.id, (Item::Kept(kept), Instant::now()));
-    }
-
-    /// A planned statement leaves; a kept result stays, and its time starts anew.
-    pub fn redeem(&self, user: &User, id: QueryId) -> Result<Item, Status> {
-        let kept = self.kept(user, id).map(Item::Kept);
-        kept.or_else(|unknown| self.remove(user, id).ok_or(unknown))
-    }
-
-    pub fn kept(&self, user: &User, id: QueryId) -> Result<Arc<Kept>, Status> {
-        match self.items.lock().get_mut(&id) {
-            Some((Item::Kept(kept), used)) if kept.job.owner == user.name => {
-                *used = Instant::now();
-                Ok(Arc::clone(kept))
+    pub fn plan(&self, statement: Statement) {
+        self.with_shelf(&statement.owner.clone(), |Shelf { planned, .. }| {
+            if planned.len() >= MAX_PLANNED_BY_USER {
+                planned.pop_first();
             }
-            _ => Err(Status::not_found(format!(
+            planned.insert(statement.id, (statement, Instant::now()));
+        });
+    }
+
+    pub fn keep(&self, result: Arc<Kept>) {
+        self.with_shelf(&result.job.owner.clone(), |Shelf { kept, .. }| {
+            let idle = kept.iter().filter(|(_, (it, _))| !is_busy(it));
+            let stalest = idle.clone().min_by_key(|(_, (_, used))| used);
+            if let Some((&id, _)) = stalest.filter(|_| idle.count() >= MAX_KEPT_BY_USER) {
+                kept.remove(&id);
+            }
+            kept.insert(result.job.id, (result, Instant::now()));
+        });
+    }
+
+    /// A planned statement leaves; a kept result stays.
+    pub fn redeem(&self, user: &User, id: QueryId) -> Result<Item, Status> {
+        match self.with_shelf(&user.name, |shelf| shelf.planned.remove(&id)) {
+            Some((statement, _)) => Ok(Item::Planned(statement)),
+            None => self.kept(user, id).map(Item::Kept),
+        }
+    }
+
+    /// Its time starts anew.
+    pub fn kept(&self, user: &User, id: QueryId) -> Result<Arc<Kept>, Status> {
+        let kept = self.with_shelf(&user.name, |shelf| shelf.renew(id).cloned());
+        kept.ok_or_else(|| {
+            Status::not_found(format!(
                 "you have no result of query {id}; a ticket is good once, within {:?}, and a \
                  result that is kept lasts {:?}",
                 self.planned_lifetime, self.kept_lifetime
-            ))),
-        }
+            ))
+        })
+    }
+
+    pub fn renew(&self, id: QueryId) {
+        self.shelves
+            .lock()
+            .values_mut()
+            .find_map(|shelf| shelf.renew(id));
     }
 
     pub fn remove(&self, user: &User, id: QueryId) -> Option<Item> {
-        let mut items = self.items.lock();
-        items
-            .get(&id)
-            .filter(|(item, _)| item.owner() == user.name)?;
-        items.remove(&id).map(|(item, _)| item)
+        self.with_shelf(&user.name, |shelf| {
+            let planned = shelf.planned.remove(&id).map(|(it, _)| Item::Planned(it));
+            planned.or_else(|| shelf.kept.remove(&id).map(|(it, _)| Item::Kept(it)))
+        })
     }
 
     pub fn expire(&self) {
-        self.items.lock().retain(|_, (item, used)| {
-            if item.is_busy() {
-                *used = Instant::now();
-            }
-            match item {
-                Item::Planned(_) => used.elapsed() < self.planned_lifetime,
-                Item::Kept(_) => used.elapsed() < self.kept_lifetime,
-            }
+        self.shelves.lock().retain(|_, Shelf { planned, kept }| {
+            planned.retain(|_, (_, issued)| issued.elapsed() < self.planned_lifetime);
+            kept.retain(|_, (result, used)| {
+                if is_busy(result) {
+                    *used = Instant::now();
+                }
+                used.elapsed() < self.kept_lifetime
+            });
+            !planned.is_empty() || !kept.is_empty()
         });
+    }
+}
+
+impl Shelf {
+    fn renew(&mut self, id: QueryId) -> Option<&Arc<Kept>> {
+        let (kept, used) = self.kept.get_mut(&id)?;
+        *used = Instant::now();
+        Some(kept)
     }
 }

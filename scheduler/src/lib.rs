@@ -38,7 +38,7 @@ use volley_net::membership::Examiner;
 use volley_net::{Listener, Peers, Secret, Tls};
 pub use volley_operators::STACK_BYTES;
 use volley_operators::{UserFunctions, build_fingerprint};
-use volley_proto::AllowedLocations;
+
 use volley_storage::Locations;
 
 use crate::access::User;
@@ -80,7 +80,7 @@ pub struct Scheduler {
     catalog: Catalog,
     cluster: Arc<Cluster>,
     sessions: Sessions,
-    held: Held,
+    held: Arc<Held>,
     admission: Admission,
 }
 
@@ -104,7 +104,7 @@ impl Scheduler {
             catalog: Catalog::open(state)?,
             cluster: Arc::new(Cluster::new(peers)),
             sessions: Sessions::default(),
-            held: Held::new(limits),
+            held: Arc::new(Held::new(limits)),
             admission: Admission::new(limits),
         }))
     }
@@ -119,15 +119,13 @@ impl Scheduler {
         listener: Listener,
         http: Option<Listener>,
     ) -> Result<(), Error> {
-        let allowed = self.security.locations.allowed();
         let control = control::service(Control {
             cluster: Arc::clone(&self.cluster),
             build: build_fingerprint()?,
             examiner: Examiner::new(self.security.secret.clone()),
             has_tls: listener.has_tls(),
-            allowed: allowed.map(|urls| AllowedLocations {
-                urls: urls.into_iter().map(String::from).collect(),
-            }),
+            allowed: self.security.locations.bounds(),
+            held: Arc::clone(&self.held),
         });
         let services = flight::routes(Arc::clone(&self)).add_service(control);
         let expire = || {

@@ -66,9 +66,11 @@ impl Session {
     }
 }
 
-/// By user and id, so that knowing a session's id gives nobody a hold on it.
+/// The user and the id, so that knowing a session's id gives nobody a hold on it.
+type Key = (String, Vec<u8>);
+
 #[derive(Default)]
-pub struct Sessions(Mutex<HashMap<(String, Vec<u8>), (Snapshot, Instant)>>);
+pub struct Sessions(Mutex<HashMap<Key, (Snapshot, Instant)>>);
 
 impl Sessions {
     pub fn resume(&self, user: User, carried: Option<Snapshot>, defaults: Options) -> Session {

@@ -77,7 +77,7 @@ pub fn explain_schema() -> SchemaRef {
 }
 
 impl Scheduler {
-    pub(crate) fn resolver(&self, session: &Session) -> Result<Resolver> {
+    pub(crate) fn resolver(&self, session: &Session, text: Arc<Redacted>) -> Result<Resolver> {
         let (catalog, cluster) = (self.catalog.snapshot(), Arc::clone(&self.cluster));
         Resolver::new(
             &self.base,
@@ -85,6 +85,7 @@ impl Scheduler {
             catalog,
             cluster,
             session.user.clone(),
+            text,
         )
     }
 
@@ -93,8 +94,10 @@ impl Scheduler {
         &self,
         session: &Session,
         source: &Source,
+        text: Arc<Redacted>,
     ) -> Result<(Schema, Schema)> {
-        let Meaning::Plan(state, plan) = source.meaning(&self.resolver(session)?).await? else {
+        let Meaning::Plan(state, plan) = source.meaning(&self.resolver(session, text)?).await?
+        else {
             return Ok((Schema::empty(), Schema::empty()));
         };
         let parameters = parameters::schema(&plan)?;
@@ -127,7 +130,7 @@ impl Scheduler {
         text: Arc<Redacted>,
         parameters: &[RecordBatch],
     ) -> Result<Option<Statement>> {
-        let resolver = self.resolver(session)?;
+        let resolver = self.resolver(session, Arc::clone(&text))?;
         let deadline =
             Deadline::after(Settings::of(resolver.state.config_options()).statement_timeout);
         let (state, plan) = match source.meaning(&resolver).await? {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{TableProvider, TableProviderFactory};
-use datafusion::common::{DFSchema, TableReference, not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::common::{DFSchema, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::datasource::listing::{
     ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
 };
@@ -13,12 +13,12 @@ use datafusion::datasource::listing_table_factory::ListingTableFactory;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::CreateExternalTable;
-use datafusion::sql::sqlparser::ast::Value;
+
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::{Locations, Redacted, Table};
+use crate::{Locations, Table};
 
 /// Leaves out markers such as `_SUCCESS` and `.crc` files.
 const VISIBLE_FILES: &str = "[!._]*";
@@ -35,6 +35,8 @@ pub struct FileTable {
     #[serde(with = "ipc_schema")]
     schema: SchemaRef,
     partition_columns: usize,
+    /// For `SHOW CREATE TABLE`, and so without credentials.
+    pub definition: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -90,6 +92,7 @@ impl FileTable {
             options: statement.options.into_iter().collect(),
             schema: table.schema(),
             partition_columns: table.options().table_partition_cols.len(),
+            definition: None,
         })
     }
 
@@ -138,8 +141,7 @@ impl FileTable {
         Self::define(state, &statement).await
     }
 
-    /// `name` is for `SHOW CREATE TABLE`.
-    pub fn open(&self, state: &SessionState, name: &TableReference) -> Result<Table> {
+    pub fn open(&self, state: &SessionState) -> Result<Table> {
         let paths = self.locations.iter().map(|Location { url, glob }| {
             let url = Url::parse(url).map_err(|error| DataFusionError::External(error.into()))?;
             let path = ListingTableUrl::try_new(url, None)?;
@@ -165,41 +167,7 @@ impl FileTable {
             .with_schema(Arc::new(Schema::new(in_files)));
         let statistics = state.runtime_env().cache_manager.get_file_statistic_cache();
         let table = ListingTable::try_new(config)?.with_cache(statistics);
-        Ok(Arc::new(table.with_definition(Some(self.definition(name)))))
-    }
-
-    /// The statement that would find these files again, without its credentials.
-    fn definition(&self, name: &TableReference) -> String {
-        let quoted = |text: &str| Value::SingleQuotedString(text.to_owned()).to_string();
-        let locations = Vec::from_iter(self.locations.iter().map(|Location { url, glob }| {
-            // DataFusion takes a glob only in a path, and the default one needs no mention.
-            let path = Url::parse(url).ok().and_then(|url| url.to_file_path().ok());
-            let path = path.map_or_else(|| url.clone(), |path| path.display().to_string());
-            quoted(
-                &(path
-                    + glob
-                        .as_deref()
-                        .filter(|it| *it != VISIBLE_FILES)
-                        .unwrap_or_default()),
-            )
-        }));
-        let mut sql = format!(
-            "CREATE EXTERNAL TABLE {} STORED AS {} LOCATION ",
-            name.to_quoted_string(),
-            self.format.to_uppercase()
-        );
-        sql += &match locations.as_slice() {
-            [only] => only.clone(),
-            several => format!("({})", several.join(", ")),
-        };
-        let options = self.options.iter();
-        let options = Vec::from_iter(
-            options.map(|(key, value)| format!("{} {}", quoted(key), quoted(value))),
-        );
-        if !options.is_empty() {
-            sql += &format!(" OPTIONS ({})", options.join(", "));
-        }
-        Redacted::of(&sql).sql
+        Ok(Arc::new(table.with_definition(self.definition.clone())))
     }
 
     /// Fails if `table` is a table of files whose location is not allowed, or is gone and would read

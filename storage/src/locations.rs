@@ -1,11 +1,13 @@
 //! The paths, buckets and brokers that SQL may reach.
 
+use std::cell::LazyCell;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use datafusion::error::DataFusionError;
 use parking_lot::RwLock;
 use url::Url;
+use volley_proto::AllowedLocations;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Forbidden {
@@ -34,6 +36,8 @@ struct Allowed {
     urls: Vec<Url>,
     /// The local ones among them, with their links followed.
     folders: Vec<PathBuf>,
+    /// The private files of the process that allowed them.
+    private: Vec<PathBuf>,
 }
 
 impl Locations {
@@ -55,20 +59,42 @@ impl Locations {
         Url::from_file_path(path).map_err(|()| io::ErrorKind::InvalidFilename.into())
     }
 
-    /// Allows only what lies at or under `urls`; `None` lifts the limit.
-    pub fn confine(&self, urls: Option<Vec<Url>>) {
-        *self.allowed.write() = urls.map(|urls| {
-            let paths = urls.iter().filter(|url| url.scheme() == "file");
-            let folders = paths.filter_map(|url| resolved(&url.to_file_path().ok()?));
-            Allowed {
-                folders: folders.collect(),
-                urls,
-            }
-        });
+    /// Allows only what lies at or under the URLs; `None` lifts the limit.
+    pub fn confine(&self, bounds: Option<AllowedLocations>) {
+        *self.allowed.write() = bounds.map(
+            |AllowedLocations {
+                 urls,
+                 private_paths,
+             }| {
+                let urls = Vec::from_iter(urls.iter().flat_map(|url| Url::parse(url)));
+                let paths = urls.iter().filter(|url| url.scheme() == "file");
+                let folders = paths.filter_map(|url| resolved(&url.to_file_path().ok()?));
+                Allowed {
+                    folders: folders.collect(),
+                    private: private_paths.into_iter().map(PathBuf::from).collect(),
+                    urls,
+                }
+            },
+        );
     }
 
-    pub fn allowed(&self) -> Option<Vec<Url>> {
-        Some(self.allowed.read().as_ref()?.urls.clone())
+    /// What holds an executor to the same bounds, since it may see the same files.
+    pub fn bounds(&self) -> Option<AllowedLocations> {
+        Some(AllowedLocations {
+            urls: self
+                .allowed
+                .read()
+                .as_ref()?
+                .urls
+                .iter()
+                .map(Url::to_string)
+                .collect(),
+            private_paths: self
+                .private
+                .iter()
+                .map(|it| it.display().to_string())
+                .collect(),
+        })
     }
 
     pub fn check(&self, url: &Url) -> Result<(), Forbidden> {
@@ -105,9 +131,15 @@ impl Locations {
 
     pub(crate) fn check_path(&self, path: &Path) -> Result<(), Forbidden> {
         self.check_bounds(path)?;
+        let allowed = self.allowed.read();
+        let private = allowed
+            .iter()
+            .flat_map(|it| &it.private)
+            .chain(&self.private);
+        let real = LazyCell::new(|| resolved(path));
         // Looked up anew, since a mounted secret is a link that moves when it is renewed.
-        let mut private = self.private.iter().filter_map(|it| resolved(it));
-        match private.any(|private| resolved(path).is_some_and(|it| it.starts_with(private))) {
+        let mut private = private.filter_map(|it| resolved(it));
+        match private.any(|private| real.as_ref().is_some_and(|it| it.starts_with(private))) {
             true => Err(Forbidden::Private(shown(path))),
             false => Ok(()),
         }
@@ -156,7 +188,11 @@ mod tests {
     fn a_url_is_allowed_by_whole_names_only() {
         let locations = Locations::default();
         let allowed = ["s3://lake/sales", "gs://open", "kafka://broker:9092"];
-        locations.confine(Some(allowed.map(|it| Locations::parse(it).unwrap()).into()));
+        let urls = allowed.map(str::to_owned).into();
+        locations.confine(Some(AllowedLocations {
+            urls,
+            ..Default::default()
+        }));
         let allows = |url: &str| locations.check(&Url::parse(url).unwrap()).is_ok();
         for url in [
             "s3://lake/sales",

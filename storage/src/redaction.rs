@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use parking_lot::Mutex;
 use regex::Regex;
 
 const MASK: &str = "***";
@@ -15,7 +16,7 @@ const MIN_TRACED_BYTES: usize = 4;
 const MAX_TRACED: usize = 1000;
 
 /// Part of the name of an option or a column whose value is a credential.
-const SECRET_NAME: &str = "secret|passw|passphrase|token|credential|authorization|jaas|key_as_hex|\
+const SECRET_NAME: &str = "secret|passw|pwd|identified|passphrase|token|credential|authorization|jaas|key_as_hex|\
                            key_base64|\
                            (?:access|account|api|master|private|sas)[_.-]?key|key\\.pem";
 
@@ -28,23 +29,23 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(SECRET_NAME));
 /// Up to the last `@`, since people leave a slash or an `@` in a password unescaped.
 static URL_PASSWORD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(://[^\s'"/:@]*:)([^\s'"]+)(@)"#));
-static URL_SIGNATURE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&format!(
-        r#"([?&;][\w-]*(?:sig|key|{SECRET_NAME})[\w-]*=)([^\s'"&;]+)()"#
-    ))
+/// In a URL's query, or in a connection string.
+static NAMED_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    let name = format!(r"[?&;][\w-]*(?:sig|key)[\w-]*|(?:{SECRET_NAME})[\w-]*");
+    pattern(&format!(r#"((?:{name})=)([^\s'"&;]+)()"#))
 });
 
 /// A statement without its credentials, and the means to keep them out of other text.
 #[derive(Default)]
 pub struct Redacted {
     pub sql: String,
-    secrets: BTreeSet<String>,
+    secrets: Mutex<BTreeSet<String>>,
 }
 
 impl Redacted {
     pub fn of(sql: &str) -> Self {
         let mut secrets = BTreeSet::new();
-        for in_url in [&URL_PASSWORD, &URL_SIGNATURE] {
+        for in_url in [&URL_PASSWORD, &NAMED_VALUE] {
             secrets.extend(in_url.captures_iter(sql).map(|found| found[2].to_owned()));
         }
         let sql = match NAME.is_match(sql) {
@@ -53,25 +54,33 @@ impl Redacted {
         };
         secrets.retain(|secret| secret.len() >= MIN_TRACED_BYTES);
         Self {
-            sql: without_url_secrets(&sql),
-            secrets,
+            sql: without_inline_secrets(&sql),
+            secrets: Mutex::new(secrets),
         }
+    }
+
+    /// Masks the credentials of `other` too, such as a view that the statement uses.
+    pub fn include(&self, other: &Self) {
+        self.secrets
+            .lock()
+            .extend(other.secrets.lock().iter().cloned());
     }
 
     /// An error or a plan, without this statement's credentials or those of any URL.
     pub fn mask(&self, text: &str) -> String {
-        if self.secrets.len() > MAX_TRACED {
+        let secrets = self.secrets.lock().clone();
+        if secrets.len() > MAX_TRACED {
             return format!("withheld, since the statement has over {MAX_TRACED} credentials");
         }
         // Longest first, in case one holds another.
-        let mut secrets = Vec::from_iter(&self.secrets);
+        let mut secrets = Vec::from_iter(secrets);
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let spellings = secrets.into_iter().flat_map(|secret| {
             let plain = secret.replace("''", "'");
-            [secret.clone(), plain.to_lowercase(), plain]
+            [secret, plain.to_lowercase(), plain]
         });
-        spellings.fold(without_url_secrets(text), |text, it| {
-            text.replace(&it, MASK)
+        spellings.fold(without_inline_secrets(text), |text, it| {
+            without_word(&text, &it)
         })
     }
 }
@@ -82,10 +91,36 @@ impl std::fmt::Debug for Redacted {
     }
 }
 
-fn without_url_secrets(text: &str) -> String {
+/// Masks `secret` except where it is only a part of a longer word.
+fn without_word(text: &str, secret: &str) -> String {
+    let (mut masked, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(secret) {
+        let end = start + secret.len();
+        if !text[..start].ends_with(char::is_alphabetic)
+            && !text[end..].starts_with(char::is_alphabetic)
+        {
+            masked.extend([&text[copied..start], MASK]);
+            copied = end;
+        }
+    }
+    masked + &text[copied..]
+}
+
+fn without_inline_secrets(text: &str) -> String {
     let masked = format!("${{1}}{MASK}${{3}}");
     let text = URL_PASSWORD.replace_all(text, &masked);
-    URL_SIGNATURE.replace_all(&text, &masked).into_owned()
+    NAMED_VALUE.replace_all(&text, &masked).into_owned()
+}
+
+/// Where a token stands to a telling name.
+#[derive(Clone, Copy)]
+enum Place {
+    /// After a dot in it.
+    InName,
+    AfterName,
+    /// In a value without quotes, which runs up to a space.
+    InValue,
+    Elsewhere,
 }
 
 /// Masks each value that follows a telling name, and adds it to `secrets`.
@@ -95,8 +130,9 @@ fn without_values(sql: &str, secrets: &mut BTreeSet<String>) -> String {
     let outcome = tokenizer.tokenize_with_location_into_buf(&mut tokens);
     let mut masked = String::with_capacity(sql.len());
     // Among options a value needs no quotes; elsewhere such a word is a column or a keyword.
-    let (mut in_options, mut after_name, mut continues_name) = (false, false, false);
+    let (mut in_options, mut place) = (false, Place::Elsewhere);
     for token in tokens.into_iter().map(|token| token.token) {
+        use Keyword::{BY, OPTIONS, SET, TBLPROPERTIES, TO};
         let text = token.to_string();
         let keyword = match &token {
             Token::Word(word) => word.keyword,
@@ -104,27 +140,44 @@ fn without_values(sql: &str, secrets: &mut BTreeSet<String>) -> String {
         };
         let is_bare = matches!(token, Token::Word(_) | Token::Number(..));
         let is_string = !is_bare && text.ends_with(['\'', '$']) && text.len() > 1;
-        match token {
-            Token::Whitespace(_) => {}
-            Token::Eq | Token::Neq | Token::RArrow | Token::Assignment => {}
-            Token::Period | Token::DoubleColon => continues_name = true,
-            _ if keyword == Keyword::TO => {}
-            _ if after_name && std::mem::take(&mut continues_name) => {}
-            _ if after_name && (is_string || is_bare && in_options)
-                || is_string && secrets.contains(&content(token.clone())) =>
-            {
+        let is_secret = match place {
+            Place::AfterName => is_string || is_bare && in_options,
+            _ => is_string && secrets.contains(&content(token.clone())),
+        };
+        place = match (place, &token) {
+            (
+                Place::InValue,
+                Token::Whitespace(_) | Token::Comma | Token::RParen | Token::SemiColon,
+            ) => Place::Elsewhere,
+            (Place::InValue, _) => {
                 secrets.insert(content(token));
-                masked += &format!("'{MASK}'");
-                after_name = false;
                 continue;
             }
-            _ => {
-                use Keyword::{OPTIONS, SET, TBLPROPERTIES};
-                in_options |= matches!(keyword, OPTIONS | SET | TBLPROPERTIES);
-                after_name = (is_bare || is_string) && NAME.is_match(&text) && !text.contains('/');
-                continues_name = false;
+            (Place::InName, _) => Place::AfterName,
+            (Place::AfterName, Token::Period | Token::DoubleColon) => Place::InName,
+            (
+                _,
+                Token::Whitespace(_) | Token::Eq | Token::Neq | Token::RArrow | Token::Assignment,
+            ) => place,
+            // Not the right syntax, but people try it.
+            (_, Token::Colon | Token::Comma) if in_options => place,
+            _ if matches!(keyword, TO | BY) => place,
+            _ if is_secret => {
+                secrets.insert(content(token));
+                masked += &format!("'{MASK}'");
+                place = if is_bare {
+                    Place::InValue
+                } else {
+                    Place::Elsewhere
+                };
+                continue;
             }
-        }
+            _ if (is_bare || is_string) && NAME.is_match(&text) && !text.contains(['/', '=']) => {
+                Place::AfterName
+            }
+            _ => Place::Elsewhere,
+        };
+        in_options |= matches!(keyword, OPTIONS | SET | TBLPROPERTIES);
         masked += &text;
     }
     // What cannot be read, such as a value whose quote is not closed, cannot be told harmless.
@@ -170,6 +223,22 @@ mod tests {
             ("WHERE password = 'it''s hunter2'", "WHERE password = '***'"),
             ("SET password = 'hunter2", "SET password = ***"),
             (
+                "OPTIONS ('secret': 'a', 'token', 'b')",
+                "OPTIONS ('secret': '***', 'token', '***')",
+            ),
+            (
+                "OPTIONS (secret wJ/K7+bP, a b)",
+                "OPTIONS (secret '***', a b)",
+            ),
+            (
+                "CREATE USER u IDENTIFIED BY 'hunter2'",
+                "CREATE USER u IDENTIFIED BY '***'",
+            ),
+            (
+                "'host=db password=hunter2' <> 'x'",
+                "'host=db password=***' <> 'x'",
+            ),
+            (
                 "FROM 'https://ann:hunter2@host/a'",
                 "FROM 'https://ann:***@host/a'",
             ),
@@ -200,6 +269,10 @@ mod tests {
     #[test]
     fn a_value_is_masked_wherever_a_message_repeats_it() {
         let redacted = Redacted::of("OPTIONS (password 'It''s me', token 'a')");
+        assert_eq!(
+            Redacted::of("token = 'name'").mask("no field named name"),
+            "no field named ***"
+        );
         let message = "found 'It''s me', It's me, it's me at s3://a:b@c";
         assert_eq!(
             redacted.mask(message),

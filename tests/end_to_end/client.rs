@@ -164,25 +164,42 @@ async fn partitions_come_from_the_executors_and_survive_the_loss_of_one() {
 }
 
 #[tokio::test]
-async fn a_result_that_nobody_comes_for_is_freed() {
-    let mut cluster = Cluster::of(volley(), &["--result-lifetime", "1s"]);
+async fn a_result_lasts_while_it_is_read_and_is_then_freed() {
+    let mut cluster = Cluster::of(volley(), &["--result-lifetime", "4s"]);
     cluster.add_executor(&["--cores", "1"]).await;
-    let session = cluster.session().await;
-    let partitions = session
-        .0
-        .submit(NUMBERS)
-        .await
-        .unwrap()
-        .partitions()
-        .await
-        .unwrap();
-    // A heartbeat may not have told of the result yet.
-    tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
+    let session = parallel_session(&cluster).await;
+    let query = session.0.submit("SELECT * FROM range(9)").await;
+    let partitions = query.unwrap().partitions().await.unwrap();
+    for _ in 0..60 {
+        assert_eq!(read_all(&partitions).await.unwrap().len(), 9);
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
     session.eventually(HELD, &["0"]).await;
     assert!(matches!(
         partitions[0].rows().await,
         Err(Error::NotFound(_))
     ));
+}
+
+#[tokio::test]
+async fn a_partition_that_cannot_be_made_again_fails_alone() {
+    let mut cluster = Cluster::start(2).await;
+    let sql = write_numbers(&cluster) + " WHERE random() < 2";
+    let query = parallel_session(&cluster).await.0.submit(&sql).await;
+    let partitions = query.unwrap().partitions().await.unwrap();
+    cluster.executors.pop();
+    cluster.await_executors().await;
+    let mut readable = Vec::new();
+    for partition in partitions.chunks(1) {
+        match read_all(partition).await {
+            Ok(numbers) => readable.push((partition, numbers)),
+            Err(error) => assert!(error.to_string().contains("run the query again"), "{error}"),
+        }
+    }
+    assert!((1..partitions.len()).contains(&readable.len()));
+    for (partition, numbers) in readable {
+        assert!(read_all(partition).await.unwrap() == numbers);
+    }
 }
 
 #[tokio::test]

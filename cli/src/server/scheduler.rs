@@ -9,6 +9,7 @@ use humantime::Duration;
 use url::Url;
 use volley_net::Secret;
 use volley_operators::UserFunctions;
+use volley_proto::AllowedLocations;
 use volley_scheduler::{Limits, Logins, Scheduler, Security};
 use volley_storage::Locations;
 
@@ -103,7 +104,10 @@ impl Args {
         }
         let locations = Locations::all_but(private);
         let is_confined = logins.is_some() || !self.allow.is_empty();
-        locations.confine(is_confined.then(|| self.allow.clone()));
+        locations.confine(is_confined.then(|| AllowedLocations {
+            urls: self.allow.iter().map(Url::to_string).collect(),
+            ..AllowedLocations::default()
+        }));
         Ok(Security {
             logins,
             secret,

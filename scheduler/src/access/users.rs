@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_file_of_the_first_format_opens_and_a_faulty_one_names_its_fault() {
-        let hash = "HASH";
+        let hash = "$argon2id$v=19$m=19456,t=2,p=1$o9mwoDw4pFAb6P0vrizuJQ$9lPhha1ZL3dNKYbjEbSPaAMknexBeYIBiuZXPA/67M4";
         let file =
             format!("format_version = 1\n[users.ann]\nrole = 'write'\npassword_hash = '{hash}'\n");
         let ann = &Users::parse(&file).unwrap().accounts["ann"];

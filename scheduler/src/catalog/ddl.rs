@@ -67,7 +67,9 @@ impl Catalog {
         if table.if_not_exists && self.snapshot().contains(&name) {
             return Ok(());
         }
-        let entry = Entry::Table(FileTable::define(&session.state, table).await?);
+        let mut files = FileTable::define(&session.state, table).await?;
+        files.definition = Some(session.text.sql.clone());
+        let entry = Entry::Table(files);
         self.change(async |it| match table.if_not_exists && it.contains(&name) {
             true => Ok(()),
             false => it.insert(&name, entry, table.or_replace),

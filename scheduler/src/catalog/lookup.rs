@@ -35,6 +35,8 @@ pub struct Resolver {
     definitions: Arc<Definitions>,
     cluster: Arc<Cluster>,
     pub viewer: User,
+    /// The statement, which learns the credentials of each view that it uses.
+    pub text: Arc<Redacted>,
     /// The views that are being expanded, outermost first.
     views: Vec<String>,
     /// Those within the outermost, by name, so that each is planned once however many paths reach it.
@@ -48,6 +50,7 @@ impl Resolver {
         definitions: Arc<Definitions>,
         cluster: Arc<Cluster>,
         viewer: User,
+        text: Arc<Redacted>,
     ) -> Result<Self> {
         let mut state = options::apply(base, &options)?;
         state.mark_start_execution();
@@ -58,6 +61,7 @@ impl Resolver {
             definitions,
             cluster,
             viewer,
+            text,
             views: Vec::new(),
             expanded: Arc::default(),
         })
@@ -121,9 +125,7 @@ impl Resolver {
     ) -> BoxFuture<'a, Result<Option<Table>>> {
         Box::pin(async move {
             match self.definitions.get(schema, name).map(Arc::as_ref) {
-                Some(Entry::Table(table)) => table
-                    .open(&self.state, &TableReference::partial(schema, name))
-                    .map(Some),
+                Some(Entry::Table(table)) => table.open(&self.state).map(Some),
                 Some(Entry::View { sql, options }) => {
                     let view = self.view(format!("{schema}.{name}"), sql, options);
                     view.await.map(Some)
@@ -164,12 +166,13 @@ impl Resolver {
         merged.extend(options.clone());
         self.state = options::apply(&self.base, &merged)?;
         self.views.push(name.to_owned());
+        let text = Redacted::of(sql);
+        self.text.include(&text);
         let planned = self.plan(sql).await;
         match planned.map_err(|error| error.context(format!("view {name}")))? {
             (_, LogicalPlan::Ddl(DdlStatement::CreateView(view))) => {
                 let plan = Arc::unwrap_or_clone(view.input);
-                let shown = view.definition.map(|sql| Redacted::of(&sql).sql);
-                Ok(Arc::new(ViewTable::new(plan, shown)))
+                Ok(Arc::new(ViewTable::new(plan, Some(text.sql))))
             }
             _ => internal_err!("view {name} is not stored as a view"),
         }
@@ -234,9 +237,7 @@ impl Schema {
         match resolver.table(&self.name, name).await? {
             None if paths.contains(name) => {
                 let files = FileTable::at_path(&resolver.state, name).await?;
-                files
-                    .open(&resolver.state, &TableReference::bare(name))
-                    .map(Some)
+                files.open(&resolver.state).map(Some)
             }
             found => Ok(found),
         }

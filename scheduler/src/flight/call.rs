@@ -136,8 +136,11 @@ impl Call {
     /// The columns of the result, and the parameters.
     pub async fn describe(&self, source: Source) -> Result<(Schema, Schema), Status> {
         self.aside(async move |call| {
-            let described = call.scheduler.describe(&call.session, &source).await;
-            described.map_err(|error| status(&error, &source.text()))
+            let text = Arc::new(source.text());
+            let described = call
+                .scheduler
+                .describe(&call.session, &source, Arc::clone(&text));
+            described.await.map_err(|error| status(&error, &text))
         })
         .await
     }
@@ -159,7 +162,10 @@ impl Call {
 
     async fn metadata(&self, command: Command) -> Result<RecordBatch, Status> {
         self.aside(async move |call| {
-            let resolver = call.scheduler.resolver(&call.session).map_err(plain)?;
+            let resolver = call
+                .scheduler
+                .resolver(&call.session, Arc::default())
+                .map_err(plain)?;
             Ok(metadata::answer(command, &resolver).await?)
         })
         .await

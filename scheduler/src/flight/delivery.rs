@@ -237,9 +237,9 @@ impl Call {
         let id = statement.as_ref().map_or(NO_ROWS, |it| it.id);
         let columns = statement.as_ref().map(|it| it.answer.schema());
         let info = self.info(id, columns.as_deref().unwrap_or(&Schema::empty()))?;
-        statement
-            .map(|it| self.scheduler.held.plan(it))
-            .transpose()?;
+        if let Some(statement) = statement {
+            self.scheduler.held.plan(statement);
+        }
         Ok(info.with_endpoint(self.endpoint(id, None)))
     }
 

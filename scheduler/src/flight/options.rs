@@ -111,7 +111,7 @@ pub fn set(scheduler: &Scheduler, session: &Session, request: SessionOptions) ->
 
 /// The catalog, the schema, and whatever differs from its default.
 pub fn get(scheduler: &Scheduler, session: &Session) -> Result<SessionOptions> {
-    let resolver = scheduler.resolver(session)?;
+    let resolver = scheduler.resolver(session, Default::default())?;
     let schema = resolver
         .state
         .config_options()

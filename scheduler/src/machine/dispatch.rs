@@ -43,7 +43,10 @@ impl Machine {
     }
 
     pub(super) fn charge(&mut self, query: QueryId, service: usize) {
-        self.fair_service += service as f64 / self.jobs.len() as f64;
+        if service > 0 {
+            let contenders = self.jobs.values().filter(|job| !job.is_idle).count();
+            self.fair_service += service as f64 / contenders.max(1) as f64;
+        }
         if let Some(job) = self.jobs.get_mut(&query) {
             job.service = job.service.max(self.fair_service - CREDIT) + service as f64;
         }

@@ -22,6 +22,8 @@ pub struct Job {
     /// The tasks that it has launched plus the ticks that they ran, counted from what others had had.
     pub service: f64,
     pub starved_ticks: u32,
+    /// Whether it has finished, and only keeps its result.
+    pub is_idle: bool,
     /// How many tasks of the last stage may run ahead of the client.
     pub window: u32,
     /// The tasks of the last stage that a client waits for.

@@ -86,8 +86,8 @@ pub enum Failure {
     Cluster(String),
     /// Only a fresh start can mend it: what was made from a lost output cannot be taken back.
     #[error(
-        "an executor was lost while rows were being sent, and the rest could differ from them if \
-             computed again; run the query again"
+        "an executor was lost after some rows were handed out, and the rest could differ from them \
+         if computed again; run the query again"
     )]
     Spoiled,
 }
@@ -210,9 +210,10 @@ impl Machine {
     }
 
     fn idle(&mut self, query: QueryId) {
-        let Some(job) = self.jobs.get(&query) else {
+        let Some(job) = self.jobs.get_mut(&query) else {
             return;
         };
+        job.is_idle = true;
         let (last, executors) = (job.last_stage(), job.executors.clone());
         self.drop_outputs(query, |stage, output| {
             Some(stage) != last && output.is_stored()
@@ -261,6 +262,11 @@ impl Machine {
     }
 
     fn fail(&mut self, query: QueryId, failure: Failure) {
+        // Only those who wait for a lost part of a kept result fail. The other parts stay good.
+        if let Some(job) = self.jobs.get_mut(&query).filter(|job| job.is_idle) {
+            job.requested.clear();
+            return self.commands.push(Command::Failed(query, failure));
+        }
         self.stop(query);
         if let Some(job) = self.jobs.get_mut(&query) {
             job.failure.get_or_insert(failure);

@@ -39,10 +39,14 @@ async fn credentials_are_masked_wherever_a_statement_is_shown() {
     }
     let query = "SELECT 'https://ann:hunter2@host/' || n AS link FROM t";
     admin.run(&format!("CREATE VIEW v AS {query}")).await;
+    admin
+        .run("CREATE VIEW w AS SELECT n FROM t WHERE password = 'hunter2'")
+        .await;
     assert_eq!(admin.rows("FROM v").await, ["https://ann:hunter2@host/1"]);
     for sql in [
         "EXPLAIN SELECT n FROM t WHERE password = 'hunter2'",
         "EXPLAIN ANALYZE SELECT * FROM v",
+        "EXPLAIN SELECT * FROM w",
         "SHOW CREATE VIEW v",
         "SELECT definition FROM information_schema.views",
         "SELECT sql, error FROM system.queries",
@@ -56,9 +60,5 @@ async fn credentials_are_masked_wherever_a_statement_is_shown() {
     for text in shown {
         assert!(!text.is_empty() && !text.contains("hunter2"), "{text}");
     }
-    let definition = admin.text("SHOW CREATE TABLE t").await;
-    assert!(
-        definition.contains("CREATE EXTERNAL TABLE public.t STORED AS CSV LOCATION '/"),
-        "{definition}"
-    );
+    assert!(admin.text("SHOW CREATE TABLE t").await.ends_with(table));
 }

@@ -163,4 +163,10 @@ async fn the_clusters_own_secrets_are_refused_even_in_an_allowed_folder() {
             .await
             .contains("own secrets")
     );
+
+    // With its columns declared, only an executor opens the file.
+    admin
+        .run("CREATE EXTERNAL TABLE u (line TEXT) STORED AS CSV LOCATION '*.toml'")
+        .await;
+    assert!(admin.error("FROM u").await.contains("own secrets"));
 }

@@ -301,7 +301,10 @@ impl World {
         query.tasks_read += 1;
         let last = query.plan.stages.last().unwrap();
         // Sooner than in the scheduler, so that the other tasks' inputs must be made again.
-        if last.plan.lingers && last.repeatable && query.tasks_read == 2 {
+        if last.plan.lingers
+            && query.plan.stages.iter().all(|it| it.repeatable)
+            && query.tasks_read == 2
+        {
             self.pending.push(Action::Tell(Event::Idle(id)));
         }
         match query.tasks_read as usize == last.tasks.len() {
