@@ -88,7 +88,7 @@ def test_tab_completes_tables_columns_keywords_files_and_settings(shell):
         ("FROM parcels p WHERE p.gr\t", "p.grams"),
         ("FROM public.pa\t WHERE hom\t", 'public.parcels WHERE "Home Town"'),
         ("FROM 'parcels.csv' ORDER BY gra\t", "BY grams"),
-        ("FROM 'par\t", "'parcels.csv"),
+        ("FROM 'par\t", "'parcels.csv'"),
         ("SET volley.shu\t", "volley.shuffle_partitions"),
         ("\\ti\t", r"\timing"),
     ]:

@@ -16,7 +16,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use volley_operators::{
@@ -165,9 +165,7 @@ fn on_demand(mut writes: Writes, compute: Handle) -> Batches {
             }
             Ok(())
         }));
-        let failure = stream::once(computing)
-            .filter_map(async |ended| ended.map_err(panicked).flatten().err().map(Err));
-        ReceiverStream::new(batches).map(Ok).chain(failure)
+        volley_net::fed_by(computing, batches, panicked)
     };
     stream::once(start).flatten().boxed()
 }

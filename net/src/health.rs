@@ -43,7 +43,7 @@ pub async fn serve(socket: Option<Listener>, process: Arc<dyn Health>) -> Result
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .with_state(process);
-    socket.serve(routes.into()).await
+    socket.serve_pages(routes).await
 }
 
 async fn behind_login(State(process): Process, request: Request, next: Next) -> Response {

@@ -13,6 +13,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures::{Stream, StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio::task::JoinError;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Endpoint;
 use url::{Host, Url};
 
@@ -124,6 +129,18 @@ pub fn endpoint(url: &str, tls: &Tls) -> Result<Endpoint, Error> {
 pub fn head_of(request: &axum::extract::Request) -> tonic::Request<()> {
     let headers = tonic::metadata::MetadataMap::from_headers(request.headers().clone());
     tonic::Request::from_parts(headers, request.extensions().clone(), ())
+}
+
+/// What `task` sends into `items`, and then its error if it has one. Dropping the stream stops it.
+pub fn fed_by<T, U, E>(
+    task: AbortOnDropHandle<Result<U, E>>,
+    items: mpsc::Receiver<T>,
+    panicked: fn(JoinError) -> E,
+) -> impl Stream<Item = Result<T, E>> {
+    let failure = stream::once(task).map(move |ended| ended.map_err(panicked).flatten().err());
+    ReceiverStream::new(items)
+        .map(Ok)
+        .chain(failure.flat_map(stream::iter).map(Err))
 }
 
 /// The innermost error's text: transport errors say only "transport error" themselves.

@@ -82,10 +82,19 @@ impl Listener {
         }
     }
 
-    /// Serves gRPC or plain HTTP `routes` until the future is dropped.
+    /// Serves gRPC until the future is dropped. It takes no HTTP/1, with which any web page could
+    /// send statements to a scheduler on its visitor's machine.
     pub async fn serve(self, routes: Routes) -> Result<(), Error> {
-        let server = Server::builder()
-            .accept_http1(true)
+        self.serve_with(Server::builder(), routes).await
+    }
+
+    pub(crate) async fn serve_pages(self, pages: axum::Router) -> Result<(), Error> {
+        self.serve_with(Server::builder().accept_http1(true), pages.into())
+            .await
+    }
+
+    async fn serve_with(self, server: Server, routes: Routes) -> Result<(), Error> {
+        let server = server
             .http2_max_pending_accept_reset_streams(Some(MAX_EARLY_RESETS))
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)

@@ -32,6 +32,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::JoinType;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
@@ -78,4 +79,10 @@ pub fn cause<T: Error + 'static>(error: &DataFusionError) -> Option<&T> {
     let outermost: &(dyn Error + 'static) = error;
     let mut causes = std::iter::successors(Some(outermost), |&error| error.source());
     causes.find_map(|cause| cause.downcast_ref())
+}
+
+/// Whether no output of such a join depends on which rows of its table, the left input, found a match.
+pub fn ignores_table_matches(join: JoinType) -> bool {
+    use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
+    matches!(join, Inner | Right | RightSemi | RightAnti | RightMark)
 }

@@ -32,7 +32,7 @@ use crate::place::{Buckets, Fragment, Spread};
 use crate::repeatable::is_repeatable;
 use crate::settings::{MAX_BUCKETS, Settings};
 use crate::tasks::{self, Leaf};
-use crate::{Capacity, Finished, Input, Query, Runner, Stage};
+use crate::{Capacity, Delivery, Finished, Input, Query, Runner, Stage};
 
 /// The partition count of every divided plan, until an executor puts in its number of cores.
 pub const MANY: usize = 2;
@@ -175,12 +175,16 @@ impl Stored {
     }
 }
 
+/// A partition of a kept result is about this many times `volley.task_bytes`.
+const KEPT_BYTES_PER_LOAD: u64 = 2;
+
 /// The stages of one query so far.
 pub struct Cutter<'a> {
     pub query: &'a Query,
     pub settings: Settings,
     /// Whether the query is so small that it runs as one task.
     pub small: bool,
+    pub delivery: Delivery,
     pub estimator: Estimator,
     pub stored: Mutex<BTreeMap<StageId, Arc<Stored>>>,
     /// Materialised `WITH` bodies, by DataFusion's id for them.
@@ -195,7 +199,12 @@ pub struct Cutter<'a> {
 }
 
 impl<'a> Cutter<'a> {
-    pub fn new(query: &'a Query, runner: &'a dyn Runner, execute: bool) -> Self {
+    pub fn new(
+        query: &'a Query,
+        runner: &'a dyn Runner,
+        delivery: Delivery,
+        execute: bool,
+    ) -> Self {
         let settings = Settings::of(query.state.config_options());
         let operators = operators(&query.plan);
         let scanned = operators.iter().filter_map(|operator| {
@@ -208,6 +217,7 @@ impl<'a> Cutter<'a> {
             query,
             settings,
             small,
+            delivery,
             estimator: Estimator::default(),
             stored: Mutex::default(),
             materialised: Mutex::default(),
@@ -286,16 +296,19 @@ impl<'a> Cutter<'a> {
             (Spread::One, ..) => 1,
             (_, Exchange::Runs, [Leaf::Read(ranges, ..)]) => ranges.bucket_bytes.len(),
             _ => {
-                let is_result = matches!(exchange, Exchange::Result);
-                let result_bytes = if is_result {
-                    self.estimator.bytes(&fragment.plan)
-                } else {
-                    0
+                let bytes = || self.estimator.bytes(&fragment.plan);
+                let result_load = match (exchange, self.delivery) {
+                    (Exchange::Result, Delivery::Streamed) => {
+                        bytes().saturating_mul(tasks::SHUFFLE_WEIGHT)
+                    }
+                    // No task waits for its reader, and readers pay for each partition.
+                    (Exchange::Result, Delivery::Kept) => bytes() / KEPT_BYTES_PER_LOAD,
+                    _ => 0,
                 };
                 let groups = operators(&plan).iter().any(|it| it.is::<AggregateExec>());
                 tasks::task_count(
                     &leaves,
-                    result_bytes,
+                    result_load,
                     groups,
                     &self.settings,
                     self.capacity(),

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use volley_proto::{OperatorMetrics, Output};
 
 use crate::cut::{Cutter, Stored};
-use crate::{Finished, Query, Runner};
+use crate::{Delivery, Finished, Query, Runner};
 
 /// Each stage's name and description. With `analyze` the query runs, and the stages are those that
 /// its measured sizes led to; without, they are those that its estimates would.
@@ -19,7 +19,9 @@ pub async fn explain(
     runner: &dyn Runner,
     analyze: bool,
 ) -> Result<Vec<(String, String)>> {
-    let stages = Cutter::new(query, runner, analyze).all_stages().await?;
+    let stages = Cutter::new(query, runner, Delivery::Streamed, analyze)
+        .all_stages()
+        .await?;
     Ok(stages
         .into_iter()
         .map(|stage| (format!("stage {}", stage.stage), describe(&stage)))

@@ -121,7 +121,7 @@ impl Query {
 
     /// Runs every stage but the last, which it returns.
     pub async fn run_to_result(&self, runner: &dyn Runner, delivery: Delivery) -> Result<Stage> {
-        let cutter = Cutter::new(self, runner, true);
+        let cutter = Cutter::new(self, runner, delivery, true);
         let fragment = cutter.place_query().await?;
         let mut last = cutter.cut(&fragment, &Exchange::Result)?.encode(self)?;
         match delivery {
@@ -132,8 +132,10 @@ impl Query {
     }
 
     /// How many tasks there will be, if the estimates hold.
-    pub async fn expected_tasks(&self, runner: &dyn Runner) -> Result<usize> {
-        let stages = Cutter::new(self, runner, false).all_stages().await?;
+    pub async fn expected_tasks(&self, runner: &dyn Runner, delivery: Delivery) -> Result<usize> {
+        let stages = Cutter::new(self, runner, delivery, false)
+            .all_stages()
+            .await?;
         Ok(stages.iter().map(|stage| stage.tasks as usize).sum())
     }
 }

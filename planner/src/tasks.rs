@@ -15,7 +15,7 @@ use crate::{Capacity, Input};
 
 /// Shuffled rows are uncompressed and mostly end up in a hash table or a sort, so a task takes
 /// this many times fewer of their bytes than of a file's.
-const SHUFFLE_WEIGHT: u64 = 8;
+pub const SHUFFLE_WEIGHT: u64 = 8;
 /// Short tasks share out a loss, but each gives its own groups. One that groups scans this much more.
 const GROUPING_FACTOR: u64 = 4;
 /// Buckets that hold less between them are merged into one task.
@@ -31,10 +31,10 @@ pub enum Leaf<'a> {
 }
 
 /// Whole waves of one task per executor, unless the leaves do not divide that finely.
-/// `result_bytes` are those that will wait for a client.
+/// `result_load` is what the rows that will wait for a client weigh, as bytes of files.
 pub fn task_count(
     leaves: &[Leaf],
-    result_bytes: u64,
+    result_load: u64,
     groups: bool,
     settings: &Settings,
     capacity: Capacity,
@@ -70,7 +70,7 @@ pub fn task_count(
             Leaf::Read(_, ReadMode::All | ReadMode::InOrder, _) | Leaf::Contexts(_) => {}
         }
     }
-    let load = load.max(result_bytes.saturating_mul(SHUFFLE_WEIGHT));
+    let load = load.max(result_load);
     let wave = settings.task_bytes.saturating_mul(capacity.cores as u64);
     let waves = load.div_ceil(wave).max(1) as usize;
     waves

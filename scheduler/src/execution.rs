@@ -105,7 +105,7 @@ impl Sink<'_> {
 }
 
 impl Scheduler {
-    pub(crate) fn start(&self, statement: Statement) -> Result<Run> {
+    pub(crate) fn start(&self, statement: Statement, delivery: Delivery) -> Result<Run> {
         let Statement {
             id,
             owner,
@@ -117,7 +117,7 @@ impl Scheduler {
             Answer::Local(rows) => Run::Local(rows.into_inner(), deadline),
             Answer::OnCluster(query, purpose) => Run::OnCluster(Admitted {
                 _place: self.admission.enter()?,
-                job: Job::begin(&self.cluster, id, owner, text, query),
+                job: Job::begin(&self.cluster, id, owner, text, query, delivery),
                 purpose,
                 deadline,
             }),
@@ -185,8 +185,8 @@ impl Scheduler {
 }
 
 /// Runs all stages but the last, and starts that. Returns its tasks.
-async fn start_result(job: &Job, delivery: Delivery) -> Result<Range<u32>> {
-    let last = job.query.run_to_result(job, delivery).await?;
+async fn start_result(job: &Job) -> Result<Range<u32>> {
+    let last = job.query.run_to_result(job, job.delivery).await?;
     let tasks = 0..last.tasks.len() as u32;
     job.cluster.step(Event::Stream(job.id, last));
     Ok(tasks)
@@ -199,7 +199,7 @@ async fn stream(
     outlet: &mut Outlet,
 ) -> Result<()> {
     let Purpose::Explain { analyze } = purpose else {
-        let tasks = start_result(job, Delivery::Streamed).await?;
+        let tasks = start_result(job).await?;
         return results::relay(job, tasks, outlet, || *turn = None).await;
     };
     let stages = explain(&job.query, job, analyze).await?.into_iter();
@@ -214,7 +214,7 @@ async fn stream(
 
 async fn keep(job: &Job) -> Result<Vec<Partition>> {
     let mut partitions = Vec::new();
-    for task in start_result(job, Delivery::Kept).await? {
+    for task in start_result(job).await? {
         let Rows::Stored(location, rows, bytes) = job.rows(task, Event::Read(job.id, task)).await?
         else {
             return internal_err!("the rows of a kept result came in a report");

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use datafusion::error::{DataFusionError, Result};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
-use volley_planner::{Capacity, Finished, Query, Runner, Stage};
+use volley_planner::{Capacity, Delivery, Finished, Query, Runner, Stage};
 use volley_proto::QueryId;
 use volley_storage::Redacted;
 
@@ -24,6 +24,7 @@ pub struct Job {
     pub owner: String,
     pub text: Arc<Redacted>,
     pub query: Box<Query>,
+    pub delivery: Delivery,
     pub cluster: Arc<Cluster>,
     pub kill_switch: CancellationToken,
     expected_tasks: OnceCell<usize>,
@@ -39,12 +40,14 @@ impl Job {
         owner: String,
         text: Arc<Redacted>,
         query: Box<Query>,
+        delivery: Delivery,
     ) -> Arc<Self> {
         let job = Arc::new(Self {
             id,
             owner,
             text,
             query,
+            delivery,
             cluster: Arc::clone(cluster),
             kill_switch: CancellationToken::new(),
             expected_tasks: OnceCell::new(),
@@ -67,7 +70,12 @@ impl Job {
     pub async fn progress(&self) -> f64 {
         let (done, mut tasks, has_more) = self.cluster.inspect(|it, _| it.progress(self.id));
         if has_more && done > 0 {
-            let estimate = async || self.query.expected_tasks(self).await.unwrap_or_default();
+            let estimate = async || {
+                self.query
+                    .expected_tasks(self, self.delivery)
+                    .await
+                    .unwrap_or_default()
+            };
             tasks = (tasks + 1).max(*self.expected_tasks.get_or_init(estimate).await);
         }
         let now = MOST_PROGRESS.min(done as f64 / tasks.max(1) as f64);

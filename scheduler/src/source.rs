@@ -1,5 +1,6 @@
 //! What a client sends to be run, SQL or a `DataFrame`, and the logical plan that it stands for.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::ipc::reader::StreamReader;
@@ -13,7 +14,7 @@ use datafusion::sql::parser::Statement as Parsed;
 use datafusion::sql::sqlparser::ast::{self, KillType};
 use itertools::Itertools;
 use volley_frames::{Decoded, decode_part};
-use volley_planner::check_plan;
+use volley_planner::{MAX_SQL_BYTES, check_plan};
 use volley_proto::frame_source::Kind;
 use volley_proto::{FramePlan, FrameSource, QueryId};
 use volley_storage::Redacted;
@@ -38,18 +39,24 @@ pub enum Meaning {
 
 impl Source {
     pub fn text(&self) -> Redacted {
-        let frame = match self {
-            Self::Sql(sql) => return Redacted::of(sql),
-            Self::Frame(frame) => frame,
+        let sql = match self {
+            Self::Sql(sql) => Cow::from(sql),
+            Self::Frame(frame) => {
+                let mut queries = frame
+                    .sources
+                    .iter()
+                    .filter_map(|source| match &source.kind {
+                        Some(Kind::Sql(sql)) => Some(sql),
+                        _ => None,
+                    });
+                format!("-- a DataFrame\n{}", queries.join(";\n")).into()
+            }
         };
-        let mut queries = frame
-            .sources
-            .iter()
-            .filter_map(|source| match &source.kind {
-                Some(Kind::Sql(sql)) => Some(sql),
-                _ => None,
-            });
-        Redacted::of(&format!("-- a DataFrame\n{}", queries.join(";\n")))
+        // A longer one is refused unread.
+        match sql.len() <= MAX_SQL_BYTES {
+            true => Redacted::of(&sql),
+            false => Redacted::default(),
+        }
     }
 
     pub async fn meaning(&self, resolver: &Resolver) -> Result<Meaning> {
@@ -89,6 +96,16 @@ async fn of_frame(plan: &FramePlan, resolver: &Resolver) -> Result<LogicalPlan> 
     if plan.sources.len() > MAX_FRAME_SOURCES {
         return plan_err!(
             "the DataFrame is over the limit of {MAX_FRAME_SOURCES} tables and parts"
+        );
+    }
+    let sql_bytes = plan.sources.iter().map(|source| match &source.kind {
+        Some(Kind::Sql(sql)) => sql.len(),
+        _ => 0,
+    });
+    if sql_bytes.sum::<usize>() > MAX_SQL_BYTES / 2 {
+        return plan_err!(
+            "the SQL of a DataFrame may be at most {} MiB",
+            MAX_SQL_BYTES >> 21
         );
     }
     let (mut sources, context) = (Vec::new(), resolver.state.task_ctx());

@@ -28,11 +28,11 @@ fn pattern(text: &str) -> Regex {
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(SECRET_NAME));
 /// Up to the last `@`, since people leave a slash or an `@` in a password unescaped.
 static URL_PASSWORD: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"(://[^\s'"/:@]*:)([^\s'"]+)(@)"#));
+    LazyLock::new(|| pattern(r#"(://[^[:space:]'"/:@]*:)([^[:space:]'"]+)(@)"#));
 /// In a URL's query, or in a connection string.
 static NAMED_VALUE: LazyLock<Regex> = LazyLock::new(|| {
-    let name = format!(r"[?&;][\w-]*(?:sig|key)[\w-]*|(?:{SECRET_NAME})[\w-]*");
-    pattern(&format!(r#"((?:{name})=)([^\s'"&;]+)()"#))
+    let name = format!(r"[?&;][[:word:]-]*(?:sig|key)[[:word:]-]*|(?:{SECRET_NAME})[[:word:]-]*");
+    pattern(&format!(r#"((?:{name})=)([^[:space:]'"&;]+)()"#))
 });
 
 /// A statement without its credentials, and the means to keep them out of other text.

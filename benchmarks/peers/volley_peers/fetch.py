@@ -1,4 +1,4 @@
-"""Times a large result and `SELECT 1` over ADBC, beside a bare Flight server with the same batches."""
+"""Times a large result and `SELECT 1`, beside a bare Flight server with the same batches."""
 
 import argparse
 import os
@@ -13,10 +13,9 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa  # type: ignore[import-untyped]
-from adbc_driver_flightsql import dbapi
-from adbc_driver_manager.dbapi import Cursor
 
 from . import binary
+from .readers import AdbcReader, Fetch, FlightReader
 
 SMALL_RUNS = 1000
 MIXED = """
@@ -27,8 +26,6 @@ MIXED = """
            CASE WHEN i % 10 > 0 THEN md5(i::TEXT) END AS note
     FROM range($rows) AS numbers(i)"""
 
-Fetch = Callable[[], pa.Table]
-
 
 @contextmanager
 def server(*command: str | Path) -> Iterator[str]:
@@ -36,26 +33,6 @@ def server(*command: str | Path) -> Iterator[str]:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as it:
         assert it.stdout
         yield next(word for word in it.stdout.readline().split() if word.startswith("grpc://"))
-
-
-def query(cursor: Cursor, sql: str) -> Fetch:
-    return lambda: cursor.execute(sql).fetch_arrow_table()
-
-
-def kept(cursor: Cursor, sql: str) -> Fetch:
-    """Reads a result that is computed once, beforehand."""
-    statement = cursor.adbc_statement
-    statement.set_options(**{"adbc.statement.exec.incremental": "true"})
-    statement.set_sql_query(sql)
-    partitions: list[bytes] = []
-    while found := statement.execute_partitions()[0]:
-        partitions += found
-
-    def read(partition: bytes) -> pa.Table:
-        cursor.adbc_read_partition(partition)
-        return cursor.fetch_arrow_table()
-
-    return lambda: pa.concat_tables(map(read, partitions))
 
 
 def time_in_turns(
@@ -80,44 +57,36 @@ def digest(table: pa.Table) -> object:
 
 
 def measure(volley: Path, rows: int, runs: int, scratch: Path, stack: ExitStack) -> None:
-    def cursor(url: str, *settings: str) -> Cursor:
-        connection = stack.enter_context(dbapi.connect(url, autocommit=True))
-        opened = stack.enter_context(connection.cursor())
-        for setting in settings:
-            opened.executescript(f"SET {setting}")
-        return opened
-
     parquet, batches = scratch / "mixed.parquet", scratch / "mixed.arrow"
     duckdb.execute(f"COPY ({MIXED}) TO $file", {"rows": rows, "file": str(parquet)})
     expected = digest(duckdb.read_parquet(str(parquet)).to_arrow_table())
     ports = ["--bind=127.0.0.1:0", "--http=127.0.0.1:0", f"--state={scratch}"]
     url = stack.enter_context(server(volley, "cluster", "--exit-with-stdin", *ports))
-    sql, parallel = f"SELECT * FROM '{parquet}'", "volley.parallel_results = true"
-    table = query(cursor(url), sql)()
+    sql = f"SELECT * FROM '{parquet}'"
+    table = FlightReader(url, stack).query(sql)()
     with pa.ipc.new_file(batches, table.schema) as writer:
         writer.write_table(table)
     print(f"{rows:,} rows, {table.nbytes / 1e6:.0f} MB\n")
     del table
     bare = stack.enter_context(server(sys.executable, "-Bm", "volley_peers.bare_flight", batches))
 
-    ways = {
-        "Bare Flight": query(cursor(bare), sql),
-        "A computed result, from the executors": kept(cursor(url, parallel), sql),
-        "A computed result, through the scheduler": kept(cursor(url), sql),
-        "Scanning Parquet, from the executors": query(cursor(url, parallel), sql),
-        "Scanning Parquet, through the scheduler": query(cursor(url), sql),
-    }
-    times = time_in_turns(ways, runs, lambda table: digest(table) == expected)
-    print("| Rows | Seconds | Rate, to bare Flight's |\n|---|--:|--:|")
-    for name, seconds in times.items():
-        print(f"| {name} | {seconds:.2f} | {times['Bare Flight'] / seconds:.0%} |")
+    print("| Reader | Rows | Seconds | Rate, to bare Flight's |\n|---|---|--:|--:|")
+    for reader in (FlightReader, AdbcReader):
+        with ExitStack() as connections:
+            ways = {
+                "Bare Flight": reader(bare, connections).query(sql),
+                "Computed, from the executors": reader(url, connections).kept(sql),
+                "Scanned, through the scheduler": reader(url, connections).query(sql),
+            }
+            times = time_in_turns(ways, runs, lambda table: digest(table) == expected)
+        for name, seconds in times.items():
+            rate = times["Bare Flight"] / seconds
+            print(f"| {reader.NAME} | {name} | {seconds:.2f} | {rate:.0%} |")
 
-    ways = {
-        "bare Flight": query(cursor(bare), "SELECT 1"),
-        "Volley": query(cursor(url), "SELECT 1"),
-    }
+    servers = {"bare Flight": bare, "Volley": url}
+    ways = {name: AdbcReader(it, stack).query("SELECT 1") for name, it in servers.items()}
     times = time_in_turns(ways, SMALL_RUNS, lambda table: table.column(0).to_pylist() == [1])
-    print("\nSELECT 1:", ", ".join(f"{name} {it * 1000:.2f} ms" for name, it in times.items()))
+    print("\nSELECT 1 over ADBC:", *(f"{name} {it * 1000:.2f} ms;" for name, it in times.items()))
 
 
 def main() -> None:

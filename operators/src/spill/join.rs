@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -35,13 +34,9 @@ pub struct SpillingJoinExec {
 impl SpillingJoinExec {
     /// `None` if partitions would have to agree on which rows of a shared table found a match.
     pub(super) fn of(operator: &Plan) -> Option<Self> {
-        use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
         let join = Arc::downcast::<HashJoinExec>(Arc::clone(operator) as _).ok()?;
         let stands_alone = join.mode == PartitionMode::Partitioned
-            || matches!(
-                join.join_type,
-                Inner | Right | RightSemi | RightAnti | RightMark
-            )
+            || crate::ignores_table_matches(join.join_type)
             || join.right().output_partitioning().partition_count() == 1;
         stands_alone.then(|| Self::new(join))
     }

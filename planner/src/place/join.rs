@@ -42,17 +42,12 @@ impl Join<'_> {
 
     /// A task cannot know whether another has matched a broadcast row, so no output may depend on that.
     pub(super) fn can_broadcast(&self, side: Side) -> bool {
-        use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
         let built_from_side = match side {
             LEFT => self.join_type,
             _ if self.swaps() => self.join_type.swap(),
             _ => return false,
         };
-        self.builds()
-            && matches!(
-                built_from_side,
-                Inner | Right | RightSemi | RightAnti | RightMark
-            )
+        self.builds() && volley_operators::ignores_table_matches(built_from_side)
     }
 
     /// The join of `inputs`, with its table built from `build` if it can be.

@@ -12,15 +12,16 @@ use arrow_flight::{
 use bytes::Bytes;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::error::Result;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use prost_types::Timestamp;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 use volley_net::Purpose::Ticket as Sealed;
+use volley_net::fed_by;
 use volley_net::token::unix_seconds;
+use volley_planner::{Delivery, Query};
 use volley_proto::{Fetch, QUERY_PATH, QueryId, Ticket};
 use volley_storage::Redacted;
 
@@ -146,8 +147,7 @@ impl Call {
             Item::Kept(kept) => kept,
             Item::Planned(statement) => {
                 let schema = statement.answer.schema();
-                let (frames, ended) = self.start_streamed(statement)?;
-                return Ok(with_ending(&schema, frames, ended));
+                return Ok(with_ending(&schema, self.start_streamed(statement)?));
             }
         };
         let only = fetch.and_then(|fetch| Some(fetch.parts.first()?.id?.task));
@@ -155,12 +155,12 @@ impl Call {
         let tasks = partitions.iter().filter(|it| it.rows > 0).map(|it| it.task);
         let tasks = Vec::from_iter(tasks.filter(|task| only.is_none_or(|only| only == *task)));
         let (schema, text) = (kept.job.query.schema(), Arc::clone(&kept.job.text));
-        let (frames, ended) = self.produce(text, |mut outlet| async move {
+        let producer = self.produce(text, |mut outlet| async move {
             let sending = results::relay(&kept.job, tasks.into_iter(), &mut outlet, || ());
             let sent = kept.job.kill_switch.run_until_cancelled(sending).await;
             sent.ok_or(Stopped::Killed)?.map(|()| outlet.rows())
         });
-        Ok(with_ending(&schema, frames, ended))
+        Ok(with_ending(&schema, producer))
     }
 
     pub async fn count_rows(&self, statement: Statement) -> Result<u64, Status> {
@@ -169,16 +169,16 @@ impl Call {
         ended.await.map_err(panicked)?
     }
 
-    fn start(&self, statement: Statement) -> Result<Run, Status> {
+    fn start(&self, statement: Statement, delivery: Delivery) -> Result<Run, Status> {
         let text = Arc::clone(&statement.text);
         self.scheduler
-            .start(statement)
+            .start(statement, delivery)
             .map_err(|error| status(&error, &text))
     }
 
     fn start_streamed(&self, statement: Statement) -> Result<Producer, Status> {
         let (scheduler, text) = (Arc::clone(&self.scheduler), Arc::clone(&statement.text));
-        let run = self.start(statement)?;
+        let run = self.start(statement, Delivery::Streamed)?;
         Ok(self.produce(text, |mut outlet| async move {
             scheduler
                 .run(run, &mut outlet)
@@ -188,7 +188,7 @@ impl Call {
     }
 
     fn start_kept(&self, statement: Statement) -> Result<Arc<Kept>, Status> {
-        match self.start(statement)? {
+        match self.start(statement, Delivery::Kept)? {
             Run::OnCluster(query) => Ok(Kept::start(Arc::clone(&self.scheduler), query)),
             Run::Local(..) => Err(Status::internal("only executors keep results")),
         }
@@ -279,7 +279,7 @@ impl Call {
 
 impl Statement {
     /// The query, if executors compute the rows that the client gets.
-    fn keepable(&self) -> Option<&volley_planner::Query> {
+    fn keepable(&self) -> Option<&Query> {
         match &self.answer {
             Answer::OnCluster(query, Purpose::Rows) => Some(query),
             _ => None,
@@ -287,8 +287,11 @@ impl Statement {
     }
 }
 
-type Ended = AbortOnDropHandle<Result<u64, Status>>;
-type Producer = (mpsc::Receiver<FlightData>, Ended);
+/// Frames, and the task that sends them and counts their rows.
+type Producer = (
+    mpsc::Receiver<FlightData>,
+    AbortOnDropHandle<Result<u64, Status>>,
+);
 
 fn complete(info: FlightInfo) -> PollInfo {
     PollInfo {
@@ -303,16 +306,8 @@ fn schema_frame(columns: &Schema) -> FlightData {
 }
 
 /// The schema, the rows, and then the error if there is one.
-fn with_ending(
-    columns: &Schema,
-    frames: mpsc::Receiver<FlightData>,
-    ended: Ended,
-) -> Stream<FlightData> {
-    let failure =
-        stream::once(ended).filter_map(async |it| it.map_err(panicked).flatten().err().map(Err));
-    let frames = ReceiverStream::new(frames).map(Ok);
+fn with_ending(columns: &Schema, (frames, ended): Producer) -> Stream<FlightData> {
     single(schema_frame(columns))
-        .chain(frames)
-        .chain(failure)
+        .chain(fed_by(ended, frames, panicked))
         .boxed()
 }

@@ -17,7 +17,7 @@ use volley_proto::executor_message::Kind;
 use volley_proto::{ExecutorMessage, Hello, SchedulerMessage};
 
 use super::{CERTIFICATES, SECRET, Secure};
-use crate::harness::{ANY_PORTS, Server, Session, failure, stdout, volley};
+use crate::harness::{ANY_PORTS, Cluster, Server, Session, failure, stdout, volley};
 
 /// Has executors fetch from each other, and the scheduler from them.
 async fn shuffles(cluster: &Secure, session: &Session) {
@@ -47,7 +47,7 @@ async fn cannot_connect(options: ConnectOptions) -> String {
 }
 
 /// The status code and the body.
-fn curl(cluster: &Secure, url: &str, flags: &[&str]) -> (String, String) {
+fn curl(url: &str, flags: &[&str]) -> (String, String) {
     let mut curl = Command::new("curl");
     curl.args([
         "--silent",
@@ -55,14 +55,8 @@ fn curl(cluster: &Secure, url: &str, flags: &[&str]) -> (String, String) {
         "*",
         "--write-out",
         "\n%{http_code}",
-        "--cacert",
     ]);
-    let output = curl
-        .arg(cluster.path("ca.pem"))
-        .args(flags)
-        .arg(url)
-        .output()
-        .unwrap();
+    let output = curl.args(flags).arg(url).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     let (body, code) = text.rsplit_once('\n').unwrap();
     (code.to_owned(), body.to_owned())
@@ -101,8 +95,13 @@ async fn every_port_speaks_only_tls() {
             .contains("not valid for name")
     );
 
-    let get =
-        |path: &str, flags: &[&str]| curl(&cluster, &format!("{}{path}", cluster.http), flags);
+    let ca = cluster.path("ca.pem").display().to_string();
+    let get = |path: &str, flags: &[&str]| {
+        curl(
+            &format!("{}{path}", cluster.http),
+            &[&["--cacert", &ca], flags].concat(),
+        )
+    };
     assert_eq!(get("/healthz", &["--http1.1"]).0, "200");
     assert_eq!(get("/readyz", &[]).0, "200");
     assert_eq!([get("/", &[]).0, get("/metrics", &[]).0], ["401", "401"]);
@@ -113,7 +112,18 @@ async fn every_port_speaks_only_tls() {
             .contains("volley_executors 2")
     );
     let plain = cluster.http.replace("https", "http") + "/healthz";
-    assert_eq!(curl(&cluster, &plain, &[]).0, "000");
+    assert_eq!(curl(&plain, &[]).0, "000");
+}
+
+#[tokio::test]
+async fn a_web_page_cannot_send_statements_to_an_open_scheduler() {
+    let cluster = Cluster::start(0).await;
+    let url = cluster.url.replace("grpc", "http") + "/arrow.flight.protocol.FlightService/DoAction";
+    assert_eq!(curl(&url, &["--http1.1", "--data", ""]).0, "000");
+    assert_eq!(
+        curl(&url, &["--http2-prior-knowledge", "--data", ""]).0,
+        "200"
+    );
 }
 
 #[tokio::test]

@@ -33,8 +33,17 @@ pub fn complete(
     cursor: usize,
 ) -> rustyline::Result<(usize, Vec<Pair>)> {
     let before = &entry[..cursor];
-    if before.matches('\'').count() % 2 == 1 || before.starts_with(r"\i ") {
-        return FilenameCompleter::new().complete_path(entry, cursor);
+    let in_quotes = before.matches('\'').count() % 2 == 1;
+    if in_quotes || before.starts_with(r"\i ") {
+        let (start, mut paths) = FilenameCompleter::new().complete_path(entry, cursor)?;
+        let closes = in_quotes && !entry[cursor..].starts_with('\'');
+        for file in paths
+            .iter_mut()
+            .filter(|it| closes && !it.replacement.ends_with('/'))
+        {
+            file.replacement.push('\'');
+        }
+        return Ok((start, paths));
     }
     let is_in_name = |it: char| it.is_alphanumeric() || matches!(it, '_' | '.' | '"' | '\\');
     let mut start = before.trim_end_matches(is_in_name).len();
