@@ -193,7 +193,7 @@ pub struct Cutter<'a> {
     may_vary: AtomicBool,
     runner: &'a dyn Runner,
     /// Whether stages run; if not, estimates stand in for their sizes.
-    execute: bool,
+    pub execute: bool,
     /// Counts the stages that do not run, so that the query's own numbers have no gaps.
     last_imagined: AtomicU32,
 }

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use parking_lot::Mutex;
-use regex::Regex;
+use regex::{Captures, Regex};
 
 const MASK: &str = "***";
 /// A shorter value turns up by chance in any message.
@@ -16,9 +16,8 @@ const MIN_TRACED_BYTES: usize = 4;
 const MAX_TRACED: usize = 1000;
 
 /// Part of the name of an option or a column whose value is a credential.
-const SECRET_NAME: &str = "secret|passw|pwd|identified|passphrase|token|credential|authorization|jaas|key_as_hex|\
-                           key_base64|\
-                           (?:access|account|api|master|private|sas)[_.-]?key|key\\.pem";
+const SECRET_NAME: &str = "secret|passw|pwd|identified|passphrase|token|credential|authorization|\
+    jaas|key_as_hex|key_base64|key\\.pem|(?:access|account|api|master|private|sas)[_.-]?key";
 
 #[expect(clippy::unwrap_used, reason = "the patterns are constant, and tested")]
 fn pattern(text: &str) -> Regex {
@@ -29,11 +28,17 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(SECRET_NAME));
 /// Up to the last `@`, since people leave a slash or an `@` in a password unescaped.
 static URL_PASSWORD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(://[^[:space:]'"/:@]*:)([^[:space:]'"]+)(@)"#));
-/// In a URL's query, or in a connection string.
-static NAMED_VALUE: LazyLock<Regex> = LazyLock::new(|| {
-    let name = format!(r"[?&;][[:word:]-]*(?:sig|key)[[:word:]-]*|(?:{SECRET_NAME})[[:word:]-]*");
-    pattern(&format!(r#"((?:{name})=)([^[:space:]'"&;]+)()"#))
-});
+static URL_VALUE: LazyLock<Regex> =
+    LazyLock::new(|| value_after(&format!("[?&;][[:word:]-]*(?:sig|key|{SECRET_NAME})")));
+/// Sought only inside quotes and comments, since `a.token=b.token` has the same form.
+static CONNECTION_VALUE: LazyLock<Regex> = LazyLock::new(|| value_after(SECRET_NAME));
+
+/// Like the other patterns, it captures what is before the secret, the secret, and what is after.
+fn value_after(name: &str) -> Regex {
+    pattern(&format!(
+        r#"((?:{name})[[:word:]-]*=)([^[:space:]'"&;]+)()"#
+    ))
+}
 
 /// A statement without its credentials, and the means to keep them out of other text.
 #[derive(Default)]
@@ -45,16 +50,14 @@ pub struct Redacted {
 impl Redacted {
     pub fn of(sql: &str) -> Self {
         let mut secrets = BTreeSet::new();
-        for in_url in [&URL_PASSWORD, &NAMED_VALUE] {
-            secrets.extend(in_url.captures_iter(sql).map(|found| found[2].to_owned()));
-        }
-        let sql = match NAME.is_match(sql) {
-            true => without_values(sql, &mut secrets),
-            false => sql.to_owned(),
+        let sql = without_url_secrets(sql, &mut secrets);
+        let sql = match NAME.is_match(&sql) {
+            true => without_values(&sql, &mut secrets),
+            false => sql,
         };
         secrets.retain(|secret| secret.len() >= MIN_TRACED_BYTES);
         Self {
-            sql: without_inline_secrets(&sql),
+            sql,
             secrets: Mutex::new(secrets),
         }
     }
@@ -79,9 +82,8 @@ impl Redacted {
             let plain = secret.replace("''", "'");
             [secret, plain.to_lowercase(), plain]
         });
-        spellings.fold(without_inline_secrets(text), |text, it| {
-            without_word(&text, &it)
-        })
+        let text = without_url_secrets(text, &mut BTreeSet::new());
+        spellings.fold(text, |text, it| without_word(&text, &it))
     }
 }
 
@@ -106,10 +108,17 @@ fn without_word(text: &str, secret: &str) -> String {
     masked + &text[copied..]
 }
 
-fn without_inline_secrets(text: &str) -> String {
-    let masked = format!("${{1}}{MASK}${{3}}");
-    let text = URL_PASSWORD.replace_all(text, &masked);
-    NAMED_VALUE.replace_all(&text, &masked).into_owned()
+/// Masks what `pattern` captures, and adds it to `secrets`.
+fn without(pattern: &Regex, text: &str, secrets: &mut BTreeSet<String>) -> String {
+    let masked = pattern.replace_all(text, |found: &Captures| {
+        secrets.insert(found[2].to_owned());
+        format!("{}{MASK}{}", &found[1], &found[3])
+    });
+    masked.into_owned()
+}
+
+fn without_url_secrets(text: &str, secrets: &mut BTreeSet<String>) -> String {
+    without(&URL_VALUE, &without(&URL_PASSWORD, text, secrets), secrets)
 }
 
 /// Where a token stands to a telling name.
@@ -178,7 +187,7 @@ fn without_values(sql: &str, secrets: &mut BTreeSet<String>) -> String {
             _ => Place::Elsewhere,
         };
         in_options |= matches!(keyword, OPTIONS | SET | TBLPROPERTIES);
-        masked += &text;
+        masked += &without(&CONNECTION_VALUE, &text, secrets);
     }
     // What cannot be read, such as a value whose quote is not closed, cannot be told harmless.
     if outcome.is_err() {
@@ -261,6 +270,7 @@ mod tests {
             "SELECT token, t.secret FROM tokens t WHERE kind IN ('token', 'it''s') AND key = 'a'",
             "CREATE EXTERNAL TABLE t STORED AS CSV OPTIONS (a 'b') LOCATION '/tokens/' PARTITIONED BY (d)",
             "SELECT 'https://host:8080/a?page=2', 'ann@host'",
+            "FROM a JOIN b ON a.token=b.token WHERE token_count=5",
         ] {
             assert_eq!(Redacted::of(sql).sql, sql);
         }

@@ -133,6 +133,17 @@ async fn progress_is_told_and_a_query_is_cancelled_by_its_id() {
 }
 
 #[tokio::test]
+async fn asking_for_progress_leaves_the_answer_alone() {
+    let cluster = Cluster::start(2).await;
+    let Session(client) = cluster.staged_session().await;
+    let numbers = write_numbers(&cluster);
+    let sql = format!("SELECT count(*) + (SELECT max(value) FROM range(9)) FROM ({numbers})");
+    let stream = client.query(&sql).await.unwrap();
+    while client.progress(stream.id()).await.unwrap() < 1.0 {}
+    assert_eq!(rows(&stream.collect_batches().await.unwrap()), ["200008"]);
+}
+
+#[tokio::test]
 async fn partitions_come_from_the_executors_and_survive_the_loss_of_one() {
     let mut cluster = Cluster::start(2).await;
     let session = parallel_session(&cluster).await;

@@ -19,8 +19,11 @@ impl Cutter<'_> {
         &self,
         operator: &ScalarSubqueryExec,
     ) -> Result<Fragment> {
-        // A query that starts over has the values of its last run.
-        operator.results().clear();
+        // A query that starts over has the values of its last run. An estimate leaves them alone,
+        // since it may be made while the query runs.
+        if self.execute {
+            operator.results().clear();
+        }
         let subqueries = operator.subqueries().iter().map(|subquery| async {
             match self.evaluate(&subquery.plan).await? {
                 Some(value) => operator.results().set(subquery.index, value),
