@@ -85,8 +85,8 @@ async fn join(
         .await
         .err()
         .ok_or_else(impostor)?;
-    let secret = executor.secret.clone().unwrap_or_default();
-    let candidate = Candidate::challenged(&secret, &refusal).ok_or(refusal)?;
+
+    let candidate = Candidate::challenged(&executor.secret, &refusal).ok_or(refusal)?;
     let mut request = Request::new(UnboundedReceiverStream::new(outgoing));
     *request.metadata_mut() = candidate.proof();
     let response = control.join(request).await?;

@@ -68,7 +68,7 @@ impl FlightService for Outputs {
     type ListActionsStream = Stream<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let secret = self.0.secret.clone().unwrap_or_default();
+        let secret = &self.0.secret;
         let ticket = secret.open(Purpose::Ticket, &request.get_ref().ticket);
         let Some(volley_proto::Ticket {
             owner,
@@ -83,7 +83,7 @@ impl FlightService for Outputs {
         let reader = owner.is_some().then(|| Arc::clone(&self.0));
         // Without logins, everyone is the user who has no name.
         if let Some(owner) = owner.filter(|owner| !owner.is_empty())
-            && owner != token::login(request.metadata(), &secret)?.user
+            && owner != token::login(request.metadata(), secret)?.user
         {
             return Err(Status::permission_denied("the ticket is another user's"));
         }

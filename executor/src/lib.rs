@@ -91,7 +91,9 @@ struct Executor {
     folder: WorkFolder,
     store: Arc<Store>,
     peers: Peers,
-    secret: Option<Secret>,
+    secret: Secret,
+    /// Whether the secret is the cluster's own, and not the default that guards nothing.
+    has_secret: bool,
     tls: Tls,
     /// The scheduler says which are allowed.
     locations: Arc<Locations>,
@@ -126,7 +128,8 @@ pub async fn serve(
     };
     watch.start(&memory)?;
     let compute = Compute::start(cores)?;
-    let secret = options.secret.clone().unwrap_or_default();
+    let has_secret = options.secret.is_some();
+    let secret = options.secret.unwrap_or_default();
     let locations = Arc::new(Locations::all_but(options.private_files));
     let executor = Arc::new(Executor {
         cores,
@@ -136,8 +139,9 @@ pub async fn serve(
         memory,
         folder,
         store: Arc::new(Store::new(share(SHUFFLE_SHARE) as u64)),
-        peers: Peers::new(Handle::current(), secret, options.tls.clone()),
-        secret: options.secret,
+        peers: Peers::new(Handle::current(), secret.clone(), options.tls.clone()),
+        secret,
+        has_secret,
         tls: options.tls,
         locations,
         compute: compute.handle.clone(),
@@ -228,8 +232,10 @@ impl Executor {
 #[tonic::async_trait]
 impl Health for Executor {
     async fn admit(&self, request: &Request<()>) -> Result<(), Status> {
-        let mut secret = self.secret.iter();
-        secret.try_for_each(|secret| token::login(request.metadata(), secret).map(drop))
+        if self.has_secret {
+            token::login(request.metadata(), &self.secret)?;
+        }
+        Ok(())
     }
 
     fn not_ready(&self) -> Option<&'static str> {

@@ -42,14 +42,7 @@ impl Source {
         let sql = match self {
             Self::Sql(sql) => Cow::from(sql),
             Self::Frame(frame) => {
-                let mut queries = frame
-                    .sources
-                    .iter()
-                    .filter_map(|source| match &source.kind {
-                        Some(Kind::Sql(sql)) => Some(sql),
-                        _ => None,
-                    });
-                format!("-- a DataFrame\n{}", queries.join(";\n")).into()
+                format!("-- a DataFrame\n{}", queries_in(frame).join(";\n")).into()
             }
         };
         // A longer one is refused unread.
@@ -92,17 +85,23 @@ fn query_to_kill(statement: &Parsed) -> Option<QueryId> {
     }
 }
 
+fn queries_in(frame: &FramePlan) -> impl Iterator<Item = &String> {
+    frame
+        .sources
+        .iter()
+        .filter_map(|source| match &source.kind {
+            Some(Kind::Sql(sql)) => Some(sql),
+            _ => None,
+        })
+}
+
 async fn of_frame(plan: &FramePlan, resolver: &Resolver) -> Result<LogicalPlan> {
     if plan.sources.len() > MAX_FRAME_SOURCES {
         return plan_err!(
             "the DataFrame is over the limit of {MAX_FRAME_SOURCES} tables and parts"
         );
     }
-    let sql_bytes = plan.sources.iter().map(|source| match &source.kind {
-        Some(Kind::Sql(sql)) => sql.len(),
-        _ => 0,
-    });
-    if sql_bytes.sum::<usize>() > MAX_SQL_BYTES / 2 {
+    if queries_in(plan).map(String::len).sum::<usize>() > MAX_SQL_BYTES / 2 {
         return plan_err!(
             "the SQL of a DataFrame may be at most {} MiB",
             MAX_SQL_BYTES >> 21

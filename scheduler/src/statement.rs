@@ -10,7 +10,7 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{self, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::{TryStreamExt, stream};
+use futures::{Stream, TryStreamExt, stream};
 use parking_lot::Mutex;
 use volley_planner::{Query, Settings, parameters, plan_about_cluster};
 use volley_proto::QueryId;
@@ -46,20 +46,17 @@ pub enum Purpose {
 }
 
 impl Answer {
-    /// `start` is called at the first poll.
     fn local(
         schema: SchemaRef,
-        start: impl FnOnce() -> Result<SendableRecordBatchStream> + Send + 'static,
+        rows: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
     ) -> Self {
-        let rows = stream::once(async { start() }).try_flatten();
         Self::Local(Mutex::new(Box::pin(RecordBatchStreamAdapter::new(
             schema, rows,
         ))))
     }
 
     pub fn of_rows(rows: RecordBatch) -> Self {
-        let rows = RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)]));
-        Self::Local(Mutex::new(Box::pin(rows)))
+        Self::local(rows.schema(), stream::iter([Ok(rows)]))
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -227,10 +224,10 @@ async fn answer(
     if let Purpose::Rows = purpose
         && let Some(plan) = plan_about_cluster(&state, plan).await?
     {
-        let context = state.task_ctx();
-        return Ok(Answer::local(plan.schema(), || {
-            execute_stream(plan, context)
-        }));
+        let (schema, context) = (plan.schema(), state.task_ctx());
+        // Nothing runs before the first poll.
+        let rows = stream::once(async { execute_stream(plan, context) });
+        return Ok(Answer::local(schema, rows.try_flatten()));
     }
     let query = Query::plan(state, resolver.options, plan).await?;
     Ok(Answer::OnCluster(Box::new(query), purpose))

@@ -16,7 +16,7 @@ use volley_net::Secret;
 use volley_proto::{FRAME_PLAN_TYPE, FramePlan};
 use volley_storage::Redacted;
 
-use super::prepared::Handle;
+use super::prepared::{Handle, are_absent};
 use super::{gate, metadata, types};
 use crate::Scheduler;
 use crate::execution::{Deadline, Stopped};
@@ -176,10 +176,7 @@ impl Call {
         let bound = values.iter().filter(|batch| batch.num_columns() > 0);
         let rows =
             bound.flat_map(|batch| (0..batch.num_rows()).map(|row| vec![batch.slice(row, 1)]));
-        let unbound = values
-            .iter()
-            .all(|batch| batch.num_columns() == 0)
-            .then(Vec::new);
+        let unbound = are_absent(&values).then(Vec::new);
         let mut count = 0;
         for row in Vec::from_iter(rows.chain(unbound)) {
             if let Some(statement) = self.submit(Source::Sql(sql.clone()), row).await? {

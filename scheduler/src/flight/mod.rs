@@ -113,7 +113,7 @@ impl FlightService for FlightSql {
                 let handle = call.handle(&prepared.prepared_statement_handle)?;
                 let (mut values, bound) = (values.await?, handle.parameters()?);
                 // Some drivers bind in a call of its own, as for a query.
-                if values.iter().all(|batch| batch.num_columns() == 0) {
+                if prepared::are_absent(&values) {
                     values = bound;
                 }
                 counted(call.update(handle.sql, values).await?)

@@ -90,3 +90,8 @@ pub async fn receive(
         _ => values,
     })
 }
+
+/// Whether `values` bind nothing. JDBC says so with a batch that has no columns.
+pub fn are_absent(values: &[RecordBatch]) -> bool {
+    values.iter().all(|batch| batch.num_columns() == 0)
+}
